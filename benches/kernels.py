@@ -1,4 +1,4 @@
-"""The main kernels beside the machine's limits, and the cost of each interface.
+"""The main kernels beside the machine's limits, and the gain from a second thread.
 
 python benches/kernels.py
 """
@@ -9,9 +9,6 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
-import polars as pl
-import sklearn.linear_model
 from riata import Lasso, _core, basis
 from threadpoolctl import threadpool_limits
 
@@ -71,35 +68,7 @@ def threads():
         print(f"expansion-large, {name}: {one:.3f} s on one thread, {one / two:.2f}x faster on two")
 
 
-def interfaces():
-    for name in "dense-tall", "dense-wide":
-        job = workloads.HEADLINE[name](rng)
-        alpha = compare.alpha_grid(job)[40]
-        theirs = sklearn.linear_model.Lasso(alpha)
-        fit, predict = (
-            best(lambda j=job, m=theirs: m.fit(j.X, j.y), 1),
-            best(lambda j=job, m=theirs: m.predict(j.X)),
-        )
-        print(f"{name}, scikit-learn: one alpha {fit:.3f} s, predict {predict * 1e3:.1f} ms")
-        forms = {
-            "C": np.asarray,
-            "F": np.asfortranarray,
-            "float32": np.float32,
-            "pandas": pd.DataFrame,
-            "Polars": pl.DataFrame,
-        }
-        for form, convert in forms.items():
-            X, tuned, given = convert(job.X), Lasso(), Lasso(alpha, standardize=False)
-            cv, fit = (best(lambda m=m, X=X, j=job: m.fit(X, j.y), 3) for m in (tuned, given))
-            predict, row = (best(lambda X=rows, m=given: m.predict(X)) for rows in (X, X[:1]))
-            print(
-                f"{name}, {form}: CV {cv:.3f} s, one alpha {fit:.3f} s, "
-                f"predict {predict * 1e3:.1f} ms, one row {row * 1e3:.2f} ms"
-            )
-
-
 if __name__ == "__main__":
     with threadpool_limits(1):
         kernels()
         threads()
-    interfaces()

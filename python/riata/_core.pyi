@@ -6,17 +6,19 @@ from typing import Any, Self, TypeAlias, final
 import numpy as np
 from numpy.typing import NDArray
 
-from riata._types import Codes, Floats, Ints
+from riata._types import Bools, Codes, Floats, Ints
 from riata.engine import Request, Rows
 
 __all__ = [
     "Design",
     "Stepwise",
     "best_subsets",
+    "count_cores",
     "fit_moments",
     "fit_rows",
     "kernel_means",
     "merge_moments",
+    "non_finite_columns",
 ]
 
 _Sparse: TypeAlias = tuple[Ints, NDArray[np.int32], Floats]
@@ -68,6 +70,14 @@ class Design:
         self, index: Ints, extras: Sequence[Floats], weights: Floats, cells: Sequence[Codes]
     ) -> list[_Moments]:
         """The moments of `Z[:, index]` and then `extras`, on each cell's sorted rows."""
+
+def count_cores() -> int:
+    """The cores that this process may use, by its affinity and its container's quota."""
+
+def non_finite_columns(
+    n_rows: int, dense: Sequence[NDArray[np.floating[Any]]], threads: int
+) -> Bools:
+    """`~isfinite(hstack(dense)).all(axis=0)`, for contiguous blocks."""
 
 def merge_moments(first: _Moments, second: _Moments) -> _Moments:
     """The moments of the union of two sets of rows."""

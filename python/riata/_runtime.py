@@ -7,10 +7,10 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from numbers import Integral
 
-import joblib
 from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
+from riata import _core
 from riata._checks import require_flag
 
 _SILENT_SECONDS = 2
@@ -23,7 +23,7 @@ def count_threads(n_jobs: int | None) -> int:
         raise ValueError(f"n_jobs must be None or a whole number other than 0, not {n_jobs!r}")
     if n_jobs is not None and n_jobs > 0:
         return int(n_jobs)
-    cores = int(joblib.cpu_count())
+    cores = _core.count_cores()
     # joblib and Dask tell their workers how many threads to use through this variable.
     limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if limit.isdecimal() and int(limit) > 0:

@@ -4,6 +4,7 @@ Each run of k consecutive positions is dealt to the k folds in a random order. S
 balanced, and any stretch of a stream can be dealt without seeing the rest.
 """
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -29,8 +30,9 @@ def deal(seed: int, n_folds: int, start: int, count: int) -> Ints:
 def rows_by_label(labels: Ints, n_labels: int) -> list[Codes]:
     """For each label, from 0 up, the rows that have it."""
     # A stable sort of small integers is a radix sort.
-    order = np.argsort(labels.astype(np.min_scalar_type(n_labels)), kind="stable")
-    return np.split(order.astype(np.uint32), np.bincount(labels, minlength=n_labels).cumsum()[:-1])
+    order = labels.astype(np.min_scalar_type(n_labels)).argsort(kind="stable").astype(np.uint32)
+    ends = np.bincount(labels, minlength=n_labels).cumsum().tolist()
+    return [order[start:end] for start, end in pairwise([0, *ends])]
 
 
 def require_enough(n_folds: int | None, n_units: int, unit: str) -> None:

@@ -112,20 +112,20 @@ class Paths:
         return cls(path, nothing, nothing, np.zeros(0))
 
     @classmethod
-    def from_native(cls, answer: dict[str, Any], n_terms: int) -> Paths:
+    def from_native(
+        cls, answer: dict[str, Any], n_terms: int, deviations: Floats | None = None
+    ) -> Paths:
         alphas, weights = answer["alphas"], answer["fold_weights"]
 
-        def read(raw: dict[str, Any]) -> Path:
-            starts = np.concatenate([[0], raw["sizes"].cumsum()])
-            coefs = sp.csr_array((raw["coefs"], raw["terms"], starts), (len(alphas), n_terms))
-            coefs.sort_indices()
+        def read(raw: dict[str, Any], deviations: Floats | None = None) -> Path:
+            coefs = sp.csr_array((raw["coefs"], raw["terms"], raw["starts"]), (len(alphas), n_terms))
             names = "intercepts", "losses", "kkt", "iterations", "saturated"
-            return Path(alphas, coefs, **{name: raw[name] for name in names})
+            return Path(alphas, coefs, *(raw[name] for name in names), deviations=deviations)
 
         shape = len(weights), len(alphas)
         losses, kkt = answer["fold_losses"].reshape(shape), answer["fold_kkt"].reshape(shape)
         return cls(
-            read(answer["path"]), losses, kkt, weights, list(map(read, answer["fold_paths"]))
+            read(answer["path"], deviations), losses, kkt, weights, list(map(read, answer["fold_paths"]))
         )
 
     def widened(self, terms: Ints, n_terms: int) -> Paths:

@@ -95,6 +95,7 @@ class Problem:
         offset = vectors.get("offset")
         settings["offset"] = None if offset is None else np.ascontiguousarray(offset.numbers())
         require_magnitude(y[weights > 0], "y")
+        table.threads = threads
         dictionary = learn(basis, TableStatistics(table, weights), keep)
         design = dictionary.design(table)
         design.use_threads(threads)
@@ -184,7 +185,8 @@ class Problem:
         n_fits = min(len(splits) + 1, _MOST_FITS_AT_ONCE)
         what = f"Fitting {self.n_terms:,} terms on {len(splits) + 1} set(s) of rows"
         require_memory(_BYTES_PER_TERM * self.n_terms * n_fits, what)
-        return Paths.from_native(_core.fit_rows(self.rows(), splits, request), self.n_terms)
+        answer = _core.fit_rows(self.rows(), splits, request)
+        return Paths.from_native(answer, self.n_terms, answer["deviations"])
 
     def centre(self, values: Floats) -> Floats:
         """A vector or columns, less their weighted means within levels or over all rows."""
@@ -238,16 +240,17 @@ class Problem:
 
     def limits(self, terms: Ints, ranges: tuple[Floats, Floats] | None = None) -> Floats:
         """The (low, high) within which `extrapolate` holds each term, given `ranges` if known."""
-        limits = np.tile([-np.inf, np.inf], (len(terms), 1))
-        if self.extrapolate is not None:
-            held = self.is_nonlinear(terms)
+        limits = np.full((len(terms), 2), [-np.inf, np.inf])
+        if self.extrapolate is not None and (held := self.is_nonlinear(terms)).any():
             low, high = self.ranges(terms[held]) if ranges is None else np.array(ranges)[:, held]
             margin = self.extrapolate * (high - low)
             limits[held] = np.column_stack([low - margin, high + margin])
         return limits
 
     def deviations(self, terms: Ints) -> Floats:
-        """The standard deviations of a few terms, without the work for all of them."""
+        """The standard deviations of some terms, without the work for all if they are few."""
+        if "scales" in vars(self) or 2 * len(terms) > self.n_terms:
+            return self.scales[1][terms]
         return self.restricted(terms).scales[1] if len(terms) else np.zeros(0)
 
     def fixed_effects(self, path: Path) -> Floats:

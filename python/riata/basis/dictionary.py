@@ -111,6 +111,8 @@ class Dictionary:
     def nonlinear(self) -> Bools:
         """Which terms `extrapolate` holds: not linear ones, indicators or monotone splines."""
         atoms = self.atoms
+        if self.terms.shape[1] == 1 and not atoms.encodings:
+            return np.zeros(self.n_terms, dtype=bool)
         # Holding a convex spline would bend it the wrong way, and it is straight out there anyway.
         held = [not (e.indicators or isinstance(e, Monotone)) for e in atoms.encodings]
         alone = atoms.over_atoms(False, False, held, False)[self.terms[:, 0]]

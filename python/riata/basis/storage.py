@@ -20,7 +20,8 @@ def build_design(
 ) -> _core.Design:
     """The design of `terms` on `table`, holding only the atoms that they use, then of `stored`."""
     width, used = atoms.n_columns, atoms.used(terms)
-    raw, centred, encoded = np.split(used, np.searchsorted(used, [width, 2 * width]))
+    first, second = used.searchsorted([width, 2 * width])
+    raw, centred, encoded = used[:first], used[first:second], used[second:]
     blocks: list[Block] = []
     numbers = np.full(atoms.count + 1, -1, dtype=np.int32)
 

@@ -90,7 +90,9 @@ class AdaptiveLasso(PenalisedRegressor):
             own = replace(settings, factors=given[sample], bounds=request.bounds)
             chosen = first._select(as_rule(first.alpha), training, first._requests(own, training))
             terms, coefs = chosen.path.row(chosen.index)
-            return terms, np.abs(coefs) * penalty_units(training.deviations(terms), request)
+            places = chosen.path.used().searchsorted(terms)
+            deviations = chosen.path.known_deviations(training.deviations)[places]
+            return terms, np.abs(coefs) * penalty_units(deviations, request)
 
         work = 100 * problem.n_rows * problem.n_terms
         fits = each_fold(first_fit, len(samples), request, problem, work)

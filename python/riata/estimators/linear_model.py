@@ -80,11 +80,11 @@ class Fitted:
             fixed_effects = FixedEffects(problem.absorb.column, levels, effects[seen])
         return cls(
             problem.dictionary,
-            replace(path, dictionary=problem.dictionary),
+            replace(path, dictionary=problem.dictionary, deviations=None),
             index,
             used,
             problem.limits(used),
-            problem.deviations(used),
+            path.known_deviations(problem.deviations),
             problem.n_rows,
             fixed_effects,
             offset is not None,
@@ -303,9 +303,10 @@ class LinearModel(Estimator):
         )
         table = self._align(table, model.dictionary.schema)
         terms, coefs = model.path.row(index)
+        if table.n_rows * max(len(terms), table.n_columns) >= _THREADED_WORK:
+            table.threads = count_threads(self.n_jobs)
         design = model.dictionary.design(table, terms)
-        if table.n_rows * len(terms) >= _THREADED_WORK:
-            design.use_threads(count_threads(self.n_jobs))
+        design.use_threads(table.threads)
         limits = model.limits[model.places(terms)]
         predictor = design.predict(np.arange(len(terms)), coefs[:, None], limits)[:, 0]
         predictor += model.path.intercepts[index]

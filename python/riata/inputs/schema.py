@@ -34,7 +34,8 @@ class Schema:
     @property
     def inputs(self) -> Ints:
         """The positions of the columns that a basis may use."""
-        return np.delete(np.arange(self.n_columns), list(self.reserved))
+        columns = np.arange(self.n_columns)
+        return np.delete(columns, self.reserved) if self.reserved else columns
 
     def name(self, position: int) -> str:
         """A column's name; an array's columns are x0, x1, ..."""
@@ -62,11 +63,11 @@ class Schema:
         """
         if self.names is not None and table.names is not None:
             if self.names == table.names:
-                return table.rearranged(self, np.arange(self.n_columns))
+                return table.rearranged(self)
             found = table.schema._position_of
             return table.rearranged(self, np.array([found.get(name, -1) for name in self.names]))
         if table.n_columns == self.n_columns:
-            return table.rearranged(self, np.arange(self.n_columns))
+            return table.rearranged(self)
         inputs = self.inputs
         if table.n_columns != len(inputs):
             raise ValueError(

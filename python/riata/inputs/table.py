@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from numpy.typing import ArrayLike, NDArray
 
 from riata import _core
-from riata._types import Floats, Ints
+from riata._types import Bools, Floats, Ints
 from riata.inputs.chunks import refuse_streamed
 from riata.inputs.schema import Schema
 from riata.inputs.sources import (
@@ -21,6 +21,7 @@ from riata.inputs.sources import (
     Kinds,
     Source,
     SparseSource,
+    as_block,
     open_frame,
     to_array,
 )
@@ -37,6 +38,8 @@ from riata.inputs.values import (
 _MOST_FAULTS_SHOWN = 30
 _CELLS_PER_CHUNK = 1 << 20
 _ROWS_SAMPLED = 256
+# A block is searched whole if one in this many of its columns is wanted.
+_LEAST_READ_WHOLE = 16
 
 
 def read_table(X: Any) -> Table:
@@ -71,6 +74,8 @@ class Table:
         self.role = role
         # What errors call the first row, which is not 0 in the middle of a stream.
         self.first_row = 0
+        # For validation, which reads every value.
+        self.threads = 1
         self._source = source
         # Where each column is in the source, or -1 if it is not there.
         self._places = np.arange(width)
@@ -98,11 +103,14 @@ class Table:
         """The `Kind` of each column."""
         return self._source.kinds[self._places]
 
-    def rearranged(self, schema: Schema, positions: Ints, role: str | None = None) -> Table:
-        """The columns at `positions` (-1 for an absent one) under another schema."""
+    def rearranged(
+        self, schema: Schema, positions: Ints | None = None, role: str | None = None
+    ) -> Table:
+        """All columns, or those at `positions` (-1 for an absent one), under another schema."""
         table = copy.copy(self)
         table.schema, table.role = schema, role or self.role
-        table._places = np.where(positions < 0, -1, self._places[positions])
+        if positions is not None:
+            table._places = np.where(positions < 0, -1, self._places[positions])
         return table
 
     def numbers(self, positions: ArrayLike) -> Floats:
@@ -149,14 +157,14 @@ class Table:
     def labels(self, position: int, *, allow_missing: bool = False) -> tuple[Ints, Values]:
         """Each row's place among the column's sorted levels (-1 if missing), and those levels."""
         self._require(np.array([position]))
-        if not allow_missing:
-            self.validate(labels=[position])
         place = int(self._places[position])
         if place not in self._labels:
             # Clusters and folds may be labelled by anything, such as periods or tuples.
             if self._source.kinds[place] == Kind.OTHER and self.role == "X":
                 raise self._unreadable(position)
             self._labels[place] = to_labels(self._source.column(place))
+        if not allow_missing and self._labels[place][0].min() < 0:
+            self.validate(labels=[position])
         return self._labels[place]
 
     def validate(
@@ -168,7 +176,7 @@ class Table:
         are about to be taken for factors only because they hold text, so they must look like ones.
         """
         positions, labels = np.asarray(numbers, dtype=np.int64), list(labels)
-        self._require(np.concatenate([positions, np.array(labels, dtype=np.int64)]))
+        self._require(np.append(positions, labels) if labels else positions)
         faults = list(self._number_faults(positions[~self._finite[self._places[positions]]]))
         for position in labels:
             missing = self.labels(position, allow_missing=True)[0] < 0
@@ -220,8 +228,7 @@ class Table:
         )
 
     def _require(self, positions: Ints) -> None:
-        absent = np.unique(positions[self._places[positions] < 0]).tolist()
-        if absent:
+        if absent := sorted(set(positions[self._places[positions] < 0].tolist())):
             names = [self.schema.name(position) for position in absent[:_MOST_FAULTS_SHOWN]]
             raise ValueError(f"X is missing {len(absent)} column(s) seen at fit time: {names}")
 
@@ -233,9 +240,11 @@ class Table:
 
     def _by_block(self, places: Ints) -> Iterator[tuple[Block, Ints]]:
         """The blocks that hold `places`, each with the entries of `places` that it holds."""
-        owners = self._block_of[places]
-        order = np.argsort(owners, kind="stable")
-        if len(places):
+        if len(places) and len(self._blocks) == 1:
+            yield self._blocks[0], np.arange(len(places))
+        elif len(places):
+            owners = self._block_of[places]
+            order = np.argsort(owners, kind="stable")
             for chosen in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1):
                 yield self._blocks[owners[chosen[0]]], chosen
 
@@ -247,14 +256,15 @@ class Table:
             yield position, self._why_not_numbers(position)
         positions = positions[numeric]
         places = self._places[positions]
-        sound = np.isfinite(self._sums(places))
-        self._finite[places[sound]] = True
-        for position, place in zip(positions[~sound].tolist(), places[~sound], strict=True):
+        faulty = self._are_suspect(places)
+        self._finite[places] = ~faulty
+        for position in positions[faulty].tolist():
+            place = self._places[position]
             if isinstance(self._source, SparseSource):
                 values = self._source.column(place)
             else:
                 values = self._blocks[self._block_of[place]][:, self._offset[place]]
-            # A sum of finite numbers can still overflow.
+            # The sum of a sparse column can overflow though its numbers are finite.
             self._finite[place] = np.isfinite(values).all()
             if np.isnan(values).any():
                 yield (
@@ -275,21 +285,22 @@ class Table:
         first = levels.tolist()[codes[codes >= 0][0]]
         return f"{self.describe_rows(codes >= 0, held)} ({first!r}), where numbers are needed"
 
-    def _sums(self, places: Ints) -> Floats:
-        """Load numeric columns and sum them, which is the quickest search for NaN and infinity."""
-        with np.errstate(all="ignore"):
-            if isinstance(self._source, SparseSource):
-                return np.asarray(self._source.matrix.T @ np.ones(self.n_rows))[places]
-            wanted = np.zeros(len(self._block_of), dtype=bool)
-            wanted[places] = True
-            unread = np.flatnonzero(wanted & (self._block_of < 0))
-            for block, held in self._source.blocks(unread) if len(unread) else ():
+    def _are_suspect(self, places: Ints) -> Bools:
+        """Load numeric columns, and flag those that may hold NaN or infinity."""
+        if isinstance(self._source, SparseSource):
+            return ~np.isfinite(self._source.matrix.T @ np.ones(self.n_rows))[places]
+        wanted = np.zeros(len(self._block_of), dtype=bool)
+        wanted[places] = True
+        if len(unread := (wanted & (self._block_of < 0)).nonzero()[0]):
+            with np.errstate(all="ignore"):
+                blocks = self._source.blocks(unread)
+            for block, held in blocks:
                 self._block_of[held], self._offset[held] = len(self._blocks), np.arange(len(held))
                 self._blocks.append(block)
-        # Not BLAS, whose threads would go on spinning while the fit needs the cores.
         blocks, numbers = self._borrow(places)
-        design = _core.Design(self.n_rows, blocks, None, numbers.astype(np.int32)[:, None])
-        return design.scan([np.ones(self.n_rows)])[0]
+        if len(blocks) == 1 and len(places) * _LEAST_READ_WHOLE < blocks[0].shape[1]:
+            blocks, numbers = [as_block(blocks[0][:, numbers])], np.arange(len(places))
+        return _core.non_finite_columns(self.n_rows, blocks, self.threads)[numbers]
 
 
 def _checksums(block: Block) -> NDArray[np.uint64]:
@@ -302,6 +313,6 @@ def _checksums(block: Block) -> NDArray[np.uint64]:
 
 def _take(block: Block, offsets: Ints) -> Block:
     """`block[:, offsets]`, as a view if they are a run."""
-    if (np.diff(offsets) == 1).all():
+    if len(offsets) == 1 or (np.diff(offsets) == 1).all():
         return block[:, offsets[0] : offsets[-1] + 1]
     return block[:, offsets]

@@ -84,7 +84,7 @@ def read_data(X: Any, **vectors: Any) -> tuple[Table, dict[str, Vector | None]]:
             read[role] = _read_vector(given, role, table.n_rows)
     _check_indexes({"X": X, **vectors})
     schema = replace(table.schema, reserved=tuple(sorted(reserved)))
-    return table.rearranged(schema, np.arange(table.n_columns)), read
+    return table.rearranged(schema), read
 
 
 def read_weights(vector: Vector | None, n_rows: int, *, allow_zero: bool = False) -> Floats:
@@ -153,7 +153,7 @@ def _check_indexes(arguments: dict[str, Any]) -> None:
     indexes = [
         (role, given.index)
         for role, given in arguments.items()
-        if is_pandas_dataframe(given) or is_pandas_series(given)
+        if hasattr(given, "index") and (is_pandas_dataframe(given) or is_pandas_series(given))
     ]
     for role, index in indexes[1:]:
         first, reference = indexes[0]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
@@ -34,7 +35,7 @@ class Path:
     dictionary: Dictionary | None = field(default=None, repr=False)
     """The terms, once the path belongs to an estimator."""
     deviations: Floats | None = field(default=None, repr=False)
-    """The standard deviations of the `used` terms, likewise."""
+    """The standard deviations of the `used` terms, likewise, or sooner if the solver had them."""
     chosen: int | None = field(default=None, repr=False)
     """The point that the estimator chose."""
 
@@ -69,6 +70,10 @@ class Path:
     def used(self) -> Ints:
         """The terms that are selected at any alpha."""
         return np.flatnonzero(np.bincount(self.coefs.indices))
+
+    def known_deviations(self, measure: Callable[[Ints], Floats]) -> Floats:
+        """`deviations`, or else what `measure` gives for the used terms."""
+        return measure(self.used()) if self.deviations is None else self.deviations
 
     def widened(self, terms: Ints, n_terms: int) -> Path:
         """This path over sorted `terms`, as one over all `n_terms`."""

@@ -18,7 +18,7 @@ pub type Vector<'py, T = f64> = Bound<'py, PyArray1<T>>;
 type Matrix<'py> = Bound<'py, PyArray2<f64>>;
 
 #[derive(FromPyObject)]
-enum DenseBlock<'py> {
+pub enum DenseBlock<'py> {
     Double(PyReadonlyArray2<'py, f64>),
     Single(PyReadonlyArray2<'py, f32>),
 }
@@ -53,6 +53,28 @@ fn lend_block<T: Element>(
 ) -> PyResult<Block<'static>> {
     let order = if array.is_fortran_contiguous() { Order::ByColumn } else { Order::ByRow };
     Ok(Block { values: wrap(lend(array, owners)?), n_columns: array.shape()[1], order })
+}
+
+fn lend_blocks(dense: &[DenseBlock], owners: &mut Vec<Py<PyAny>>) -> PyResult<Vec<Block<'static>>> {
+    let block = |block: &DenseBlock| match block {
+        DenseBlock::Double(array) => lend_block(array, owners, Values::Double),
+        DenseBlock::Single(array) => lend_block(array, owners, Values::Single),
+    };
+    dense.iter().map(block).collect()
+}
+
+#[pyfunction]
+pub fn non_finite_columns<'py>(
+    py: Python<'py>,
+    n_rows: usize,
+    dense: Vec<DenseBlock>,
+    threads: usize,
+) -> PyResult<Vector<'py, bool>> {
+    let mut owners = Vec::new();
+    let blocks = lend_blocks(&dense, &mut owners)?;
+    let work = n_rows * blocks.iter().map(|block| block.n_columns).sum::<usize>() / 2;
+    let job = || design::non_finite_columns(&blocks);
+    Ok(PyArray1::from_vec(py, Execution { threads, work, progress: None }.run(py, job)?))
 }
 
 pub fn centring(intercept: bool, levels: Option<&[u32]>) -> Centring<'_> {
@@ -96,11 +118,7 @@ impl Design {
         terms: PyReadonlyArray2<i32>,
     ) -> PyResult<Self> {
         let mut owners = Vec::new();
-        let block = |block: &DenseBlock| match block {
-            DenseBlock::Double(array) => lend_block(array, &mut owners, Values::Double),
-            DenseBlock::Single(array) => lend_block(array, &mut owners, Values::Single),
-        };
-        let blocks = dense.iter().map(block).collect::<PyResult<_>>()?;
+        let blocks = lend_blocks(&dense, &mut owners)?;
         let mut columns = SparseColumns::default();
         if let Some((starts, rows, values)) = &sparse {
             columns.starts = lend(starts, &mut owners)?;

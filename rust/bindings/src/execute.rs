@@ -1,6 +1,6 @@
 //! Runs core jobs without the GIL, and turns their failures into ordinary exceptions.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, OnceLock};
 
 use pyo3::exceptions::{PyKeyboardInterrupt, PyMemoryError, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
@@ -24,37 +24,30 @@ pub fn exception(error: Error) -> PyErr {
         Error::Interrupted => PyKeyboardInterrupt::new_err(()),
         Error::Memory { .. } => PyMemoryError::new_err(message),
         Error::Magnitude { .. } | Error::Invalid(_) => PyValueError::new_err(message),
-        Error::Threads(_) => PyRuntimeError::new_err(message),
+        Error::Panic | Error::Threads(_) => PyRuntimeError::new_err(message),
     }
 }
 
 impl Execution<'_> {
     pub fn run<T: Send>(self, py: Python, job: impl FnOnce() -> Result<T> + Send) -> PyResult<T> {
-        let mut raised = None;
+        let progress = self.progress.map(|progress| progress.clone_ref(py));
+        let raised = Arc::new(OnceLock::new());
+        let shared = Arc::clone(&raised);
         // Signals reach only the thread that Python called from, so that one polls.
-        let poll = |done, total| {
+        let poll = move |done, total| {
             let report = |py: Python| {
                 py.check_signals()?;
-                self.progress.map(|progress| progress.call1(py, (done, total))).transpose()
+                progress.as_ref().map(|progress| progress.call1(py, (done, total))).transpose()
             };
-            raised = Python::attach(report).err();
-            raised.is_none()
+            Python::attach(report).map_err(|error| shared.set(error)).is_ok()
         };
-        let outcome = py.detach(|| {
-            catch_unwind(AssertUnwindSafe(|| {
-                if self.work < LEAST_THREADED_WORK {
-                    job()
-                } else {
-                    runtime::run(self.threads, job, poll)
-                }
-            }))
-        });
-        match (raised, outcome) {
-            (Some(error), _) => Err(error),
-            (None, Ok(result)) => result.map_err(exception),
-            (None, Err(_)) => {
-                Err(PyRuntimeError::new_err("internal error in riata; please report it"))
-            }
-        }
+        let threads = if self.work < LEAST_THREADED_WORK { 1 } else { self.threads };
+        let result = py.detach(|| runtime::run(threads, job, poll));
+        raised.get().map_or_else(|| result.map_err(exception), |error| Err(error.clone_ref(py)))
     }
+}
+
+#[pyfunction]
+pub fn count_cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
 }

@@ -10,7 +10,9 @@ mod subset;
 #[pyo3::pymodule]
 mod _core {
     #[pymodule_export]
-    use crate::design::Design;
+    use crate::design::{Design, non_finite_columns};
+    #[pymodule_export]
+    use crate::execute::count_cores;
     #[pymodule_export]
     use crate::kernel::kernel_means;
     #[pymodule_export]

@@ -14,6 +14,9 @@ use crate::design::{Design, centring};
 use crate::execute::Execution;
 use crate::moments::{GivenMoments, from_arrays};
 
+/// About the least work in a path, in passes over the design.
+const PASSES_IN_PATH: usize = 16;
+
 type Given<'py, T = f64> = PyReadonlyArray1<'py, T>;
 
 #[derive(FromPyObject)]
@@ -134,10 +137,10 @@ pub fn fit_rows<'py>(
     }
     let groups = request.groups()?;
     let job = request.job(&groups)?;
-    let execution =
-        Execution { progress: request.progress.as_ref(), ..rows.design.get().execution(0) };
-    let outcome = Execution { work: usize::MAX, ..execution }
-        .run(py, || fit_paths(&Source::of_rows(data)?, &job))?;
+    let passes = PASSES_IN_PATH * (splits.len() + 1);
+    let execution = rows.design.get().execution(data.design.n_terms() * passes);
+    let execution = Execution { progress: request.progress.as_ref(), ..execution };
+    let outcome = execution.run(py, || fit_paths(&Source::of_rows(data)?, &job))?;
     report(py, &outcome)
 }
 
@@ -164,6 +167,7 @@ fn report<'py>(py: Python<'py>, outcome: &Outcome) -> PyResult<Bound<'py, PyDict
     let (out, folds) = (PyDict::new(py), &outcome.folds);
     out.set_item("alphas", PyArray1::from_slice(py, &outcome.alphas))?;
     out.set_item("path", path(py, &outcome.path)?)?;
+    out.set_item("deviations", PyArray1::from_slice(py, &outcome.deviations))?;
     let kept = folds.iter().filter(|fold| !fold.solutions.is_empty());
     out.set_item(
         "fold_paths",
@@ -183,12 +187,16 @@ fn report<'py>(py: Python<'py>, outcome: &Outcome) -> PyResult<Bound<'py, PyDict
 
 fn path<'py>(py: Python<'py>, solutions: &[Solution]) -> PyResult<Bound<'py, PyDict>> {
     let (out, each) = (PyDict::new(py), || solutions.iter());
-    out.set_item("sizes", PyArray1::from_iter(py, each().map(|s| s.terms.len() as i64)))?;
-    out.set_item(
-        "terms",
-        PyArray1::from_iter(py, each().flat_map(|s| &s.terms).map(|&term| term as i32)),
-    )?;
-    out.set_item("coefs", PyArray1::from_iter(py, each().flat_map(|s| &s.coefs).copied()))?;
+    let (mut starts, mut entries) = (vec![0], Vec::new());
+    for solution in solutions {
+        let start = entries.len();
+        entries.extend(solution.terms.iter().zip(&solution.coefs));
+        entries[start..].sort_unstable_by_key(|entry| *entry.0);
+        starts.push(entries.len() as i64);
+    }
+    out.set_item("starts", PyArray1::from_vec(py, starts))?;
+    out.set_item("terms", PyArray1::from_iter(py, entries.iter().map(|entry| *entry.0 as i32)))?;
+    out.set_item("coefs", PyArray1::from_iter(py, entries.iter().map(|entry| *entry.1)))?;
     out.set_item("intercepts", PyArray1::from_iter(py, each().map(|s| s.intercept)))?;
     out.set_item("losses", PyArray1::from_iter(py, each().map(|s| s.loss)))?;
     out.set_item("kkt", PyArray1::from_iter(py, each().map(|s| s.kkt)))?;

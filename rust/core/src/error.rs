@@ -10,6 +10,8 @@ pub enum Error {
     Magnitude { term: usize },
     #[error("{0}")]
     Invalid(&'static str),
+    #[error("internal error in riata; please report it")]
+    Panic,
     #[error("could not start threads: {0}")]
     Threads(#[from] rayon::ThreadPoolBuildError),
 }

@@ -127,11 +127,13 @@ fn block_height(columns: &[Centred]) -> usize {
 
 /// `out[:] = columns @ coefs`
 pub fn combine(columns: &[Centred], coefs: &[f64], out: &mut [f64]) -> Result<()> {
-    let (mut dense, mut constant) = (Vec::new(), 0.0);
+    let (mut stored, mut products) = (Vec::with_capacity(coefs.len()), Vec::new());
+    let mut constant = 0.0;
     out.fill(0.0);
     for (centred, &coef) in columns.iter().zip(coefs).filter(|pair| *pair.1 != 0.0) {
         match &centred.column {
-            Column::Dense(atoms) => dense.push((atoms, centred.centre, coef)),
+            Column::Dense(atoms) if atoms.len() == 1 => stored.push((atoms, centred.centre, coef)),
+            Column::Dense(atoms) => products.push((atoms, centred.centre, coef)),
             Column::Sparse { rows, values } => {
                 scatter_add(out, coef, rows, values);
                 constant -= coef * centred.centre;
@@ -139,15 +141,13 @@ pub fn combine(columns: &[Centred], coefs: &[f64], out: &mut [f64]) -> Result<()
         }
     }
     let height = block_height(columns);
-    let size = task_size(dense.len()).next_multiple_of(height);
-    // Four streams at a time draw more from memory than one.
-    let (stored, products): (Vec<_>, Vec<_>) =
-        dense.into_iter().partition(|term| term.0.len() == 1);
+    let size = task_size(stored.len() + products.len()).next_multiple_of(height);
     runtime::map(out.chunks_mut(size).enumerate(), |(task, out)| {
         let mut scratch = Vec::new();
         for (block, out) in out.chunks_mut(height).enumerate() {
             let start = task * size + block * height;
             update(out, [], move |out, []| out + constant);
+            // Four streams at a time draw more from memory than one.
             for &[a, b, c, d] in stored.as_chunks().0 {
                 let parts = [a, b, c, d].map(|(atoms, ..)| &atoms[0][start..]);
                 update(out, parts, move |out, [w, x, y, z]| {
@@ -167,7 +167,7 @@ pub fn combine(columns: &[Centred], coefs: &[f64], out: &mut [f64]) -> Result<()
 
 /// `columns.T @ vector`, given `total = vector.sum()`.
 pub fn dots(columns: &[Centred], vector: &[f64], total: f64) -> Result<Vec<f64>> {
-    let (mut out, mut dense) = (vec![0.0; columns.len()], Vec::new());
+    let (mut out, mut dense) = (vec![0.0; columns.len()], Vec::with_capacity(columns.len()));
     for (slot, centred) in columns.iter().enumerate() {
         match &centred.column {
             Column::Dense(atoms) => dense.push((slot, atoms, centred.centre)),

@@ -3,6 +3,7 @@
 
 mod atoms;
 mod column;
+mod finite;
 mod grouped;
 mod merged;
 mod products;
@@ -15,6 +16,7 @@ use std::sync::OnceLock;
 
 pub use atoms::{Atoms, Block, Nonzeros, Order, SparseColumns, Values};
 pub use column::{Centred, Column, combine, cross, dots};
+pub use finite::non_finite_columns;
 pub use products::ROUGH_ERROR;
 pub use rows::Limits;
 pub use scan::Pass;

@@ -7,6 +7,12 @@ use super::{Design, Order};
 use crate::Result;
 use crate::error::filled;
 
+/// A stored design of this size stays in a core's own cache.
+const CACHED_VALUES: usize = 1 << 16;
+
+/// A scan of fewer terms costs less than the passes that would avoid it.
+const FEW_TERMS: usize = 100;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Pass {
     /// `vectors @ (Z - shifts)`
@@ -68,9 +74,15 @@ impl Design<'_> {
     }
 
     /// Whether a scan is mostly arithmetic on dense products, rather than traffic to memory.
-    /// If so, serving several vectors at once saves nothing.
     pub fn scan_is_arithmetic(&self) -> bool {
         self.plan().products.n_terms * 2 > self.n_terms()
+    }
+
+    /// Whether a scan waits on memory, so that serving several vectors at once saves time.
+    pub fn scan_is_traffic(&self) -> bool {
+        let (dense_terms, sparse_work) = self.dense_terms_and_sparse_work();
+        let is_cached = sparse_work == 0 && dense_terms * self.n_rows() <= CACHED_VALUES;
+        !self.scan_is_arithmetic() && !is_cached
     }
 
     /// Whether [`Pass::Rough`] is quicker than [`Pass::Values`], and free of overflow.
@@ -89,6 +101,9 @@ impl Design<'_> {
         let (dense_terms, sparse_work) = self.dense_terms_and_sparse_work();
         if self.scan_is_arithmetic() {
             return dense_terms / 32;
+        }
+        if !self.scan_is_traffic() && dense_terms < FEW_TERMS {
+            return 0;
         }
         let by_row = self.atoms.blocks.iter().any(|block| block.order == Order::ByRow);
         // Avoiding a scan takes a few passes over the rows and the terms, so it must cost more.

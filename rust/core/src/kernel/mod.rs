@@ -5,14 +5,12 @@
 //! at a time, until nothing further can count. Gaussian masses are kept relative to the kernel at
 //! the nearest point so far, so they cannot all underflow.
 
-mod exponential;
-
 use std::ops::Range;
 
 use crate::error::ensure;
+use crate::linalg::elementary::decay;
 use crate::linalg::vector::{any_below, dot, sum, update};
 use crate::{Result, runtime};
-use exponential::decay;
 
 const BLOCK: usize = 256;
 /// The log of a share of the mass that is lost in rounding.

@@ -3,6 +3,7 @@
 //! A slot that leaves turns its row into a row of the identity, a hole, so that nothing moves.
 
 use faer::{Mat, MatMut, MatRef};
+use smallvec::SmallVec;
 
 use super::panel::{HEIGHT, Strip, Triangle, as_matrix, combine, subtract_dots};
 use super::{Lanes, Wide, already_vectorised, subtract_product, vectorised};
@@ -216,7 +217,7 @@ impl Cholesky {
 fn eliminate(matrix: &mut Mat<f64>, pivot: usize) {
     let root = matrix[(pivot, pivot)].sqrt();
     matrix.col_as_slice_mut(pivot)[pivot..].iter_mut().for_each(|value| *value /= root);
-    let column = matrix.col_as_slice(pivot).to_vec();
+    let column: SmallVec<[f64; 64]> = matrix.col_as_slice(pivot).into();
     for later in pivot + 1..column.len() {
         for (value, along) in matrix.col_as_slice_mut(later).iter_mut().zip(&column).skip(later) {
             *value -= along * column[later];

@@ -38,7 +38,7 @@ impl Gram {
 
     /// `G @ vector`
     pub fn multiply(&self, vector: &[f64]) -> Vec<f64> {
-        let mut out = vec![0.0; self.size()];
+        let mut out = vector.to_vec();
         for (index, panel) in self.0.panels.iter().enumerate() {
             let start = index * HEIGHT;
             let mut negated = Strip::default();

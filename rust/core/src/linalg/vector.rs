@@ -93,11 +93,11 @@ pub fn any_below(a: &[f64], limit: f64) -> bool {
 }
 
 /// `abs(a).max(initial=0)`
-pub fn largest(a: &[f64]) -> f64 {
-    // The bits of non-negative floats sort as they do, and integers can be compared in any order.
+pub fn largest(a: &[impl Copy + Into<f64>]) -> f64 {
+    // The bits of sizes sort as they do, with NaN last, and integers can be compared in any order.
     f64::from_bits(vectorised(
         #[inline(always)]
-        || a.iter().fold(0, |most, value| value.abs().to_bits().max(most)),
+        || a.iter().fold(0, |most, &value| value.into().abs().to_bits().max(most)),
     ))
 }
 

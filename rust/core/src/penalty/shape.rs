@@ -47,6 +47,16 @@ impl Shape {
         }
     }
 
+    /// How far below 0 the curvature of a piece can be.
+    #[inline(always)]
+    pub fn concavity(self) -> f64 {
+        match self {
+            Self::Mcp { gamma } => 1.0 / gamma,
+            Self::Scad { gamma } => 1.0 / (gamma - 1.0),
+            _ => 0.0,
+        }
+    }
+
     /// A coefficient leaves 0 once its gradient passes `(alpha * factor) ** power * slope`. This
     /// is that power.
     #[inline(always)]
@@ -160,6 +170,18 @@ impl Shape {
         match self {
             Self::ElasticNet { .. } => {
                 allowed(stationary(&self.piece(coordinate, alpha, 0.0, true)))
+            }
+            Self::Mcp { .. } | Self::Scad { .. } | Self::Lava { .. }
+                if curvature > self.concavity() * coordinate.unit.powi(2) =>
+            {
+                let mut size = 0.0;
+                loop {
+                    let piece = self.piece(coordinate, alpha, size, true);
+                    size = stationary(&piece);
+                    if size < piece.end || piece.end == f64::INFINITY {
+                        return allowed(size);
+                    }
+                }
             }
             Self::Mcp { .. } | Self::Scad { .. } | Self::Lava { .. } => {
                 let (mut best, mut start) = (allowed(0.0), 0.0);

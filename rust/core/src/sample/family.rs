@@ -1,5 +1,8 @@
 //! The losses, each with its canonical link.
 
+use crate::linalg::elementary::{decay, ln_1p};
+use crate::linalg::vectorised;
+
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub enum Family {
     LeastSquares,
@@ -24,22 +27,38 @@ impl Response<'_> {
 const LARGEST_LOG_MEAN: f64 = 300.0;
 
 impl Family {
-    /// The mean at the linear predictor `eta`, and the deviance of `y` from it.
-    #[inline]
-    pub fn mean_and_deviance(self, y: f64, eta: f64) -> (f64, f64) {
-        match self {
-            Self::LeastSquares => (eta, (y - eta).powi(2)),
-            Self::Logistic => {
-                let odds = (-eta.abs()).exp();
-                let mean = if eta > 0.0 { 1.0 } else { odds } / (1.0 + odds);
-                (mean, 2.0 * (odds.ln_1p() + eta.max(0.0) - y * eta))
-            }
-            Self::Poisson => {
-                let eta = eta.min(LARGEST_LOG_MEAN);
-                let mean = eta.exp();
-                (mean, 2.0 * (if y > 0.0 { y * (y.ln() - eta) } else { 0.0 } - y + mean))
-            }
-        }
+    /// The linear predictors that would fit `y` exactly, as far as [`Self::deviances`] needs them.
+    pub fn saturated(self, y: &[f64]) -> Vec<f64> {
+        y.iter().map(|&y| if self == Self::Poisson { self.link(y) } else { y }).collect()
+    }
+
+    /// Turns linear predictors into means, and writes the deviance of each y from its mean.
+    pub fn deviances(self, [y, saturated]: [&[f64]; 2], etas: &mut [f64], out: &mut [f64]) {
+        let rows = etas.iter_mut().zip(out).zip(y.iter().zip(saturated));
+        vectorised(
+            #[inline(always)]
+            || match self {
+                Self::LeastSquares => {
+                    for ((eta, out), (y, _)) in rows {
+                        *out = (y - *eta).powi(2);
+                    }
+                }
+                Self::Logistic => {
+                    for ((eta, out), (y, _)) in rows {
+                        let odds = decay(eta.abs());
+                        *out = 2.0 * (ln_1p(odds) + (eta.max(0.0) - y * *eta));
+                        *eta = if *eta > 0.0 { 1.0 } else { odds } / (1.0 + odds);
+                    }
+                }
+                Self::Poisson => {
+                    for ((eta, out), (y, log)) in rows {
+                        let capped = eta.min(LARGEST_LOG_MEAN);
+                        *eta = decay(-capped);
+                        *out = 2.0 * (y * (log - capped) - y + *eta);
+                    }
+                }
+            },
+        );
     }
 
     pub fn variance(self, mean: f64) -> f64 {

@@ -101,7 +101,7 @@ impl Moments {
         read: impl FnOnce(&mut [f64], usize),
     ) {
         let (size, stride) = (self.size(), (self.size().div_ceil(8) | 1) * 8);
-        buffer.resize((ROWS_AT_ONCE + 1) * stride + 8, 0.0);
+        buffer.resize(buffer.len().max((rows.len() + 1) * stride + 8), 0.0);
         let aligned = buffer.as_ptr().align_offset(64).min(8);
         let block = &mut buffer[aligned..][..(rows.len() + 1) * stride];
         let (values, link) = block.split_at_mut(rows.len() * stride);

@@ -25,7 +25,7 @@ pub struct RowSample<'a> {
     pub(super) spread: f64,
     /// A rough scan's error in a gradient, per unit of the residual's norm. `None` if too large.
     pub rough_error: Option<f64>,
-    /// The centred response, for least squares.
+    /// The centred response for least squares, and else [`Family::saturated`].
     target: Arc<Vec<f64>>,
 
     /// The working set's columns, and one over their standard deviations.
@@ -40,6 +40,8 @@ pub struct RowSample<'a> {
     pub level: f64,
     /// The centred terms times their coefficients. Least squares has no use for it.
     pub predictor: Vec<f64>,
+    /// The fitted means, likewise.
+    means: Vec<f64>,
     /// Weight times error, made to sum to 0 if there is an intercept.
     pub residual: Vec<f64>,
     /// What the residual summed to before that: the gradient of the intercept.
@@ -74,13 +76,18 @@ impl<'a> RowSample<'a> {
             // An offset can leave something to explain in a constant count.
             spread: if spread > 0.0 || is_linear { spread } else { mean.max(1.0) },
             rough_error: is_rough.then_some(ROUGH_ERROR * scales.largest_size),
-            target: Arc::new(target),
+            target: Arc::new(if is_linear {
+                target
+            } else {
+                response.family.saturated(response.y)
+            }),
             columns: Vec::new(),
             column_scales: Vec::new(),
             hessian: None,
             hessian_means: Vec::new(),
             level,
             predictor: Vec::new(),
+            means: Vec::new(),
             residual: vec![0.0; design.n_rows()],
             imbalance: 0.0,
             loss: 0.0,
@@ -134,17 +141,15 @@ impl<'a> RowSample<'a> {
             self.loss = 0.5 * dot(errors, &self.residual);
             return;
         }
-        let Response { family, y, .. } = self.response;
-        self.loss = 0.0;
-        for (row, &weight) in weights.iter().enumerate() {
-            self.residual[row] = 0.0;
-            if weight > 0.0 {
-                let eta = level + predictor[row] + self.response.offset(row);
-                let (mean, deviance) = family.mean_and_deviance(y[row], eta);
-                self.residual[row] = weight * (y[row] - mean);
-                self.loss += 0.5 * weight * deviance;
-            }
-        }
+        let Response { family, y, offset } = self.response;
+        self.means.resize(weights.len(), 0.0);
+        update(&mut self.means, [&predictor], move |_, [sum]| level + sum);
+        offset.inspect(|offset| add_scaled(&mut self.means, 1.0, offset));
+        family.deviances([y, &self.target], &mut self.means, &mut self.residual);
+        // A row with no weight may have an infinite deviance.
+        update(&mut self.residual, [weights], |own, [weight]| if weight > 0.0 { own } else { 0.0 });
+        self.loss = 0.5 * dot(&self.residual, weights);
+        update(&mut self.residual, [weights, y, &self.means], |_, [w, y, mean]| w * (y - mean));
         if self.weighting.is_centred() {
             self.imbalance = vector::sum(&self.residual);
             add_scaled(&mut self.residual, -self.imbalance, weights);
@@ -200,15 +205,8 @@ impl<'a> RowSample<'a> {
     /// Takes the weights of the quadratic model from the present fit. Any Gram matrix is now void.
     pub fn refresh_hessian(&mut self) {
         let (family, weights) = (self.response.family, &self.weighting.weights);
-        let variance = |row: usize| {
-            let eta = self.level + self.predictor[row] + self.response.offset(row);
-            if weights[row] > 0.0 {
-                family.variance(family.mean_and_deviance(0.0, eta).0)
-            } else {
-                0.0
-            }
-        };
-        let mut variances: Vec<f64> = (0..weights.len()).map(variance).collect();
+        let mut variances: Vec<f64> =
+            self.means.iter().map(|&mean| family.variance(mean)).collect();
         let floor = (VARIANCE_FLOOR * dot(&variances, weights)).max(1e-30 * self.spread);
         update(&mut variances, [weights], move |variance, [weight]| weight * variance.max(floor));
         self.hessian = Some(Weighting::new(variances, self.weighting.centring));

@@ -102,8 +102,8 @@ impl<'a> MomentSample<'a> {
 
     pub(super) fn evaluate(&mut self, coefs: &[f64]) -> Result<Vec<f64>> {
         self.gradient.clone_from(&self.null_gradient);
-        let active: Vec<(&Vec<f64>, f64)> =
-            self.columns.iter().zip(coefs.iter().copied()).filter(|pair| pair.1 != 0.0).collect();
+        let mut active: Vec<_> = self.columns.iter().zip(coefs.iter().copied()).collect();
+        active.retain(|pair| pair.1 != 0.0);
         let (fours, rest) = active.as_chunks();
         for &[a, b, c, d] in fours {
             update(&mut self.gradient, [a.0, b.0, c.0, d.0], move |sum, [w, x, y, z]| {

@@ -2,12 +2,14 @@
 
 use std::ops::Range;
 
+use rustc_hash::FxHashSet;
+
 use super::grid::{AutomaticGrid, Curve, STRIDE};
 use super::held_out::HeldOut;
 use super::{Grid, Job, Source};
 use crate::error::ensure;
 use crate::penalty::{Coupling, TermOptions};
-use crate::solver::{Batch, Solution};
+use crate::solver::{Batch, Fit, Solution};
 use crate::{Result, runtime};
 
 /// With more folds than this, they are not all kept in memory to steer an automatic grid.
@@ -23,11 +25,15 @@ pub struct Track {
     /// A fold's mean held-out loss at each alpha, and its held-out weight.
     pub losses: Vec<f64>,
     pub weight: f64,
+    /// The standard deviation of each term that `solutions` use, in the order of the terms.
+    pub deviations: Vec<f64>,
 }
 
 pub struct Outcome {
     pub alphas: Vec<f64>,
     pub path: Vec<Solution>,
+    /// See [`Track::deviations`].
+    pub deviations: Vec<f64>,
     pub folds: Vec<Track>,
 }
 
@@ -76,7 +82,13 @@ impl<'a> Group<'a> {
     }
 
     fn finish(self) -> Vec<Track> {
-        self.tracks.into_iter().map(|pair| pair.0).collect()
+        let finish = |((track, _), fit): ((Track, _), &Fit)| {
+            let used: FxHashSet<_> = track.solutions.iter().flat_map(|own| &own.terms).collect();
+            let mut used = Vec::from_iter(used);
+            used.sort_unstable();
+            Track { deviations: used.iter().map(|&&term| fit.deviation(term)).collect(), ..track }
+        };
+        self.tracks.into_iter().zip(&self.batch.fits).map(finish).collect()
     }
 }
 
@@ -184,6 +196,6 @@ pub fn fit_paths<'a>(source: &'a Source<'a>, job: &Job<'a>) -> Result<Outcome> {
         }
         Grid::Automatic { max_terms } => solve_steered(source, job, max_terms)?,
     };
-    let path = folds.pop().expect("all rows are a sample").solutions;
-    Ok(Outcome { alphas, path, folds })
+    let Track { solutions: path, deviations, .. } = folds.pop().expect("all rows are a sample");
+    Ok(Outcome { alphas, path, deviations, folds })
 }

@@ -7,7 +7,7 @@ use super::{Data, Source};
 use crate::Result;
 use crate::design::Limits;
 use crate::linalg::add_product;
-use crate::linalg::vector::dot;
+use crate::linalg::vector::{dot, update};
 use crate::sample::{Centring, Moments, Weighting};
 use crate::solver::Solution;
 
@@ -97,18 +97,22 @@ impl HeldOut {
         let weights = rows.iter().map(|&row| data.weights[row as usize]).collect();
         let weighting =
             Weighting::new(weights, levels.as_deref().map_or(Centring::None, Centring::Levels));
+        let family = data.response.family;
+        let y: Vec<f64> = rows.iter().map(|&row| data.response.y[row as usize]).collect();
+        let saturated = family.saturated(&y);
+        let (mut etas, mut deviances) = (y.clone(), y.clone());
         let loss = |(model, solution): (usize, &Solution)| {
             let fitted = predictions.iter().skip(model).step_by(solutions.len());
-            let pairs = rows.iter().map(|&row| row as usize).zip(fitted).map(|(row, fitted)| {
-                (data.response.y[row], solution.intercept + fitted + data.response.offset(row))
-            });
-            let deviances: Vec<f64> = if levels.is_some() {
-                let mut errors: Vec<f64> = pairs.map(|(y, eta)| y - eta).collect();
-                weighting.centre(&mut errors);
-                errors.iter().map(|error| error * error).collect()
+            for ((eta, &row), fitted) in etas.iter_mut().zip(&rows).zip(fitted) {
+                *eta = solution.intercept + fitted + data.response.offset(row as usize);
+            }
+            if levels.is_some() {
+                update(&mut deviances, [&y, &etas], |_, [y, eta]| y - eta);
+                weighting.centre(&mut deviances);
+                update(&mut deviances, [], |error, []| error * error);
             } else {
-                pairs.map(|(y, eta)| data.response.family.mean_and_deviance(y, eta).1).collect()
-            };
+                family.deviances([&y, &saturated], &mut etas, &mut deviances);
+            }
             let loss = dot(&deviances, &weighting.weights);
             if loss.is_nan() { f64::INFINITY } else { loss }
         };

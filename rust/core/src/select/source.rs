@@ -168,7 +168,7 @@ impl<'a> Source<'a> {
 
     /// How many samples gain from being in one batch.
     pub(super) fn batch_size(&self) -> usize {
-        let shares_scans = |data: &Data| self.cells.is_empty() && !data.design.scan_is_arithmetic();
+        let shares_scans = |data: &Data| self.cells.is_empty() && data.design.scan_is_traffic();
         if self.data.as_ref().is_some_and(shares_scans) { Batch::CAPACITY } else { 1 }
     }
 

@@ -131,6 +131,11 @@ impl<'a> Fit<'a> {
         })
     }
 
+    /// The standard deviation of a term that is not constant.
+    pub fn deviation(&self, term: usize) -> f64 {
+        self.set.sample.inverse_scales()[term].recip()
+    }
+
     /// Gives the working set its next alpha if it has none. Returns false once all are solved.
     pub(super) fn plan(&mut self, alphas: &[f64]) -> Result<bool> {
         while !self.is_busy {
@@ -154,6 +159,9 @@ impl<'a> Fit<'a> {
     /// `wanted`, or a hidden alpha on the way there. Hidden alphas count up from `wanted`.
     fn step_towards(&self, wanted: f64) -> f64 {
         let ratio = if self.set.settings.shape.is_convex() { CONVEX_STEP } else { NON_CONVEX_STEP };
+        if wanted >= ratio * self.set.alpha {
+            return wanted;
+        }
         let aim = wanted.max(LAST_HIDDEN_ALPHA * self.level_max);
         let steps = ((aim / self.set.alpha.min(self.level_max)).ln() / ratio.ln() - 1e-6).ceil();
         let is_smooth = !self.smooth.is_empty()
@@ -166,6 +174,9 @@ impl<'a> Fit<'a> {
     }
 
     fn admit(&mut self, terms: Vec<usize>) -> Result<()> {
+        if terms.is_empty() {
+            return Ok(());
+        }
         let terms = self.set.with_companions(terms);
         self.screen.retire(&terms);
         self.set.admit(&terms)

@@ -4,7 +4,8 @@
 //! Cholesky factor of their Gram matrix then gives the direction to the minimum on that face. The
 //! line search is exact and bends at each kink, so every step lowers the objective. The factor may
 //! therefore be stale, as it is when a ridge term moves with alpha; it then preconditions
-//! conjugate gradients.
+//! conjugate gradients. It includes the negative curvature of SCAD and MCP until some face turns out
+//! not to be convex.
 
 use super::conjugate::Conjugate;
 use crate::Result;
@@ -43,9 +44,14 @@ impl Model<'_> {
 
     /// The worst violation, as a multiple of what is allowed.
     pub fn excess(&self, coefs: &[f64], gradient: &[f64]) -> f64 {
-        let excesses =
-            (0..coefs.len()).map(|slot| self.slot_excess(slot, coefs[slot], gradient[slot]));
-        excesses.fold(0.0, f64::max)
+        let (mut worst, slots) = (0.0, self.coordinates.iter().zip(self.tolerances));
+        for ((coordinate, allowed), (&coef, &gradient)) in slots.zip(coefs.iter().zip(gradient)) {
+            let violation = self.shape.violation(coordinate, self.alpha, coef, gradient);
+            if violation > worst * allowed {
+                worst = violation / allowed;
+            }
+        }
+        worst
     }
 
     pub fn value(&self, coefs: &[f64]) -> f64 {
@@ -66,18 +72,14 @@ impl Model<'_> {
         coef != 0.0 && coef > self.coordinates[slot].low && coef < self.coordinates[slot].high
     }
 
-    /// The part of the penalty's curvature that goes into the factor.
-    fn ridge(&self, slot: usize, coef: f64) -> f64 {
-        self.piece(slot, coef, true).curvature.max(0.0)
-    }
-
     /// The gradient less the penalty's slope, for the free coefficients; 0 for the others.
     fn pull(&self, coefs: &[f64], gradient: &[f64]) -> Vec<f64> {
-        let of_slot = |(slot, (&coef, &gradient)): (usize, (&f64, &f64))| {
-            let slope = self.piece(slot, coef, true).slope(coef.abs());
-            if self.is_free(slot, coef) { gradient - slope * coef.signum() } else { 0.0 }
-        };
-        coefs.iter().zip(gradient).enumerate().map(of_slot).collect()
+        let mut pull = gradient.to_vec();
+        for (slot, (pull, &coef)) in pull.iter_mut().zip(coefs).enumerate() {
+            let slope = || self.piece(slot, coef, true).slope(coef.abs()) * coef.signum();
+            *pull = if self.is_free(slot, coef) { *pull - slope() } else { 0.0 };
+        }
+        pull
     }
 }
 
@@ -88,6 +90,8 @@ pub struct Newton {
     ridges: Vec<Option<f64>>,
     /// Steps that an exact factor would have saved.
     stale_steps: usize,
+    /// Whether a face has had no factor with the penalty's negative curvature in it.
+    has_met_saddle: bool,
 }
 
 impl Newton {
@@ -146,21 +150,15 @@ impl Newton {
         let mut conjugate = None;
         for step in 0..steps {
             checkpoint()?;
-            if step > 0 {
-                let pull = model.pull(coefs, gradient);
-                if pull
-                    .iter()
-                    .zip(model.tolerances)
-                    .all(|(pull, allowed)| pull.abs() <= excess * allowed)
-                {
-                    return Ok(step);
-                }
+            let mut pull = model.pull(coefs, gradient);
+            let mut slots = pull.iter().zip(model.tolerances);
+            if step > 0 && slots.all(|(pull, allowed)| pull.abs() <= excess * allowed) {
+                return Ok(step);
             }
             if self.update_factor(gram, model, (coefs, gradient))? {
-                conjugate = None;
+                (conjugate, pull) = (None, model.pull(coefs, gradient));
             }
             self.stale_steps += usize::from(conjugate.is_some());
-            let pull = model.pull(coefs, gradient);
             let Some(next) = Conjugate::after(conjugate, &self.factor, pull) else {
                 return Ok(step);
             };
@@ -178,24 +176,25 @@ impl Newton {
         (coefs, gradient): Point,
     ) -> Result<bool> {
         self.ridges.resize(coefs.len(), None);
-
-        let size = self.factor.members().count();
+        let is_concave = model.shape.concavity() > 0.0;
         // A new factor costs about as much as a step for each 40 members.
-        if self.stale_steps >= size / 40
-            && self
-                .factor
-                .members()
-                .any(|slot| self.ridges[slot] != Some(model.ridge(slot, coefs[slot])))
+        if !is_concave
+            && self.stale_steps >= self.factor.members().count() / 40
+            && self.factor.members().any(|slot| self.is_stale(model, slot, coefs[slot]))
             && (self.stale_steps > 0 || !matches!(model.shape, Shape::Bridge { .. }))
         {
-            (self.factor, self.stale_steps) = (Cholesky::default(), 0);
-            self.ridges.fill(None);
+            self.clear();
         }
         let dropped = self.drop_fixed(model, coefs)?;
         let is_new =
             |&slot: &usize| self.ridges[slot].is_none() && model.is_free(slot, coefs[slot]);
         let entrants: Vec<usize> = (0..coefs.len()).filter(is_new).collect();
         let mut dependent = self.enter(gram, model, coefs, &entrants)?;
+        if is_concave && !self.has_met_saddle && !dependent.is_empty() {
+            self.has_met_saddle = true;
+            self.clear();
+            return self.update_factor(gram, model, (coefs, gradient));
+        }
         let mut has_dropped = false;
         while let Some(slot) = dependent.pop() {
             // Once a member has left, the slot may have become independent.
@@ -213,6 +212,21 @@ impl Newton {
         Ok(dropped || !entrants.is_empty())
     }
 
+    fn clear(&mut self) {
+        (self.factor, self.stale_steps) = (Cholesky::default(), 0);
+        self.ridges.fill(None);
+    }
+
+    /// The part of the penalty's curvature that goes into the factor.
+    fn ridge(&self, model: &Model, slot: usize, coef: f64) -> f64 {
+        let curvature = model.piece(slot, coef, true).curvature;
+        if self.has_met_saddle { curvature.max(0.0) } else { curvature }
+    }
+
+    fn is_stale(&self, model: &Model, slot: usize, coef: f64) -> bool {
+        self.ridges[slot] != Some(self.ridge(model, slot, coef))
+    }
+
     /// Appends slots to the factor, and returns those that depend on its members.
     fn enter(
         &mut self,
@@ -221,7 +235,9 @@ impl Newton {
         coefs: &[f64],
         slots: &[usize],
     ) -> Result<Vec<usize>> {
-        slots.iter().for_each(|&slot| self.ridges[slot] = Some(model.ridge(slot, coefs[slot])));
+        slots
+            .iter()
+            .for_each(|&slot| self.ridges[slot] = Some(self.ridge(model, slot, coefs[slot])));
         let entry =
             |a, b| gram.get(a, b) + if a == b { self.ridges[a].unwrap_or(0.0) } else { 0.0 };
         let dependent = self.factor.append(entry, slots)?;
@@ -229,13 +245,18 @@ impl Newton {
         Ok(dependent)
     }
 
-    /// Takes out of the factor the coefficients that are no longer free.
+    /// Takes out of the factor the coefficients that are no longer free, or that have moved to
+    /// another piece of SCAD or MCP.
     fn drop_fixed(&mut self, model: &Model, coefs: &[f64]) -> Result<bool> {
-        let is_fixed = |slot: usize| !model.is_free(slot, coefs[slot]);
-        let fixed: Vec<usize> = self.factor.members().filter(|&slot| is_fixed(slot)).collect();
+        let has_pieces = matches!(model.shape, Shape::Mcp { .. } | Shape::Scad { .. });
+        let leaves = |&slot: &usize| {
+            !model.is_free(slot, coefs[slot])
+                || (has_pieces && self.is_stale(model, slot, coefs[slot]))
+        };
+        let fixed: Vec<usize> = self.factor.members().filter(leaves).collect();
         fixed.iter().for_each(|&slot| self.ridges[slot] = None);
         if !fixed.is_empty() {
-            self.factor.remove(is_fixed)?;
+            self.factor.remove(|slot| self.ridges[slot].is_none())?;
         }
         Ok(!fixed.is_empty())
     }
@@ -272,8 +293,8 @@ impl Newton {
     ) -> bool {
         let (coefs, gradient) = point;
         let mut image = gram.multiply(&direction);
-        let mut moving: Vec<usize> =
-            (0..coefs.len()).filter(|&slot| direction[slot] != 0.0).collect();
+        let mut moving: Vec<usize> = (0..coefs.len()).collect();
+        moving.retain(|&slot| direction[slot] != 0.0);
         let mut bent = false;
         for _ in 0..=3 * moving.len() {
             let least = GRAM_ROUNDING * dot(&direction, &direction) * gram.get(0, 0);

@@ -104,7 +104,7 @@ impl Screen {
     }
 
     fn threshold(&self, alpha: f64) -> f64 {
-        self.entry * alpha.powf(self.power)
+        self.entry * if self.power == 1.0 { alpha } else { alpha.powf(self.power) }
     }
 
     /// The terms that may have passed their entry if gradients are off by up to `margin`, with a

@@ -195,7 +195,9 @@ impl<'a> WorkingSet<'a> {
     /// within `excess` times the tolerance.
     pub fn minimise_model(&mut self, mut gradient: Vec<f64>, excess: f64) -> Result<Vec<f64>> {
         let mut descent = std::mem::take(&mut self.descent);
-        self.sample.extend(&mut descent.gram)?;
+        if descent.gram.size() < self.terms.len() {
+            self.sample.extend(&mut descent.gram)?;
+        }
         let mut coefs = self.coefs.clone();
         self.iterations += descent.minimise(self, (&mut coefs, &mut gradient), excess)?;
         (self.descent, self.guess) = (descent, None);
@@ -203,11 +205,12 @@ impl<'a> WorkingSet<'a> {
     }
 
     pub fn solution(&self) -> Solution {
-        let selected = (0..self.terms.len()).filter(|&slot| self.coefs[slot] != 0.0);
-        let unscaled = |slot: usize| {
-            (self.terms[slot], self.coefs[slot] * self.coordinates[slot].inverse_scale)
-        };
-        let (terms, mut coefs): (Vec<usize>, Vec<f64>) = selected.map(unscaled).unzip();
+        let size = self.n_active();
+        let (mut terms, mut coefs) = (Vec::with_capacity(size), Vec::with_capacity(size));
+        for (slot, coef) in self.coefs.iter().enumerate().filter(|pair| *pair.1 != 0.0) {
+            terms.push(self.terms[slot]);
+            coefs.push(coef * self.coordinates[slot].inverse_scale);
+        }
         if let Coupling::Chain { .. } = self.options.coupling {
             snap(coefs.iter_mut());
         }
