@@ -18,6 +18,7 @@ __all__ = [
     "fit_rows",
     "kernel_means",
     "merge_moments",
+    "multiply",
     "non_finite_columns",
 ]
 
@@ -74,9 +75,10 @@ class Design:
 def count_cores() -> int:
     """The cores that this process may use, by its affinity and its container's quota."""
 
-def non_finite_columns(
-    n_rows: int, dense: Sequence[NDArray[np.floating[Any]]], threads: int
-) -> Bools:
+def multiply(block: NDArray[np.floating[Any]], coefs: Floats, threads: int) -> Floats:
+    """`block @ coefs` for a contiguous block, in double precision. No zero is skipped."""
+
+def non_finite_columns(dense: Sequence[NDArray[np.floating[Any]]], threads: int) -> Bools:
     """`~isfinite(hstack(dense)).all(axis=0)`, for contiguous blocks."""
 
 def merge_moments(first: _Moments, second: _Moments) -> _Moments:

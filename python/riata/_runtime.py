@@ -2,9 +2,10 @@
 
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from functools import cache
+from functools import cache, lru_cache
 from numbers import Integral
 
 from threadpoolctl import ThreadpoolController
@@ -14,6 +15,7 @@ from riata import _core
 from riata._checks import require_flag
 
 _SILENT_SECONDS = 2
+_THREADED_WORK = 1 << 19
 _THREADED_BLAS_WORK = 1 << 27
 
 
@@ -23,12 +25,23 @@ def count_threads(n_jobs: int | None) -> int:
         raise ValueError(f"n_jobs must be None or a whole number other than 0, not {n_jobs!r}")
     if n_jobs is not None and n_jobs > 0:
         return int(n_jobs)
-    cores = _core.count_cores()
+    cores = _count_cores(int(time.monotonic()))
     # joblib and Dask tell their workers how many threads to use through this variable.
     limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if limit.isdecimal() and int(limit) > 0:
         cores = min(cores, int(limit))
     return cores if n_jobs is None else max(1, cores + 1 + int(n_jobs))
+
+
+def threads_for(work: int, n_jobs: int | None) -> int:
+    """`count_threads`, or one for a job of few operations."""
+    return count_threads(n_jobs) if work >= _THREADED_WORK else 1
+
+
+@lru_cache(maxsize=1)
+def _count_cores(second: int) -> int:
+    """Counted afresh each second, since it reads files, which takes a tenth of a small fit."""
+    return _core.count_cores()
 
 
 @cache

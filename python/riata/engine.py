@@ -134,8 +134,8 @@ class Paths:
         return replace(self, path=self.path.widened(terms, n_terms), fold_paths=folds)
 
     def warn_if_unconverged(self, tol: float) -> None:
-        kkt = np.vstack([self.fold_kkt, self.path.kkt])
-        if (kkt <= tol).all():
+        kkt = np.concatenate([self.fold_kkt, self.path.kkt[None]])
+        if kkt.max(initial=0) <= tol:
             return
         fit, index = np.unravel_index(np.argmax(kkt), kkt.shape)
         where = f"fold {fit}" if fit < len(self.fold_kkt) else "all rows"

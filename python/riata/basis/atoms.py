@@ -72,7 +72,7 @@ class Atoms:
 
     @property
     def count(self) -> int:
-        return int(self.starts[-1])
+        return int(self.starts[-1]) if self.encodings else 2 * self.n_columns
 
     @cached_property
     def starts(self) -> Ints:
@@ -97,7 +97,7 @@ class Atoms:
         """The distinct atoms of `terms`, ascending."""
         flags = np.zeros(self.count + 1, dtype=bool)
         flags[terms] = True
-        return np.flatnonzero(flags[:-1])
+        return flags[:-1].nonzero()[0]
 
     def nonzeros(self, table: Table, atoms: Ints) -> Sparse:
         """The values of ascending atoms, none of them centred, as a sparse matrix."""

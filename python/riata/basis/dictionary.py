@@ -14,25 +14,35 @@ from riata import _core
 from riata._limits import TooLargeError
 from riata._types import Bools, Floats, Ints
 from riata.basis.algebra import Algebra
-from riata.basis.atoms import Atoms, Terms
+from riata.basis.atoms import Atoms, Profile, Terms
 from riata.basis.encodings import Levels, Monotone
 from riata.basis.learning import learn_atoms, numeric_columns
 from riata.basis.names import factor_powers, parse_names, term_names
 from riata.basis.recipes import Basis, linear
 from riata.basis.state import atoms_from_state, atoms_to_state, terms_from_state, terms_to_state
-from riata.basis.statistics import Statistics
+from riata.basis.statistics import Measures, Statistics
 from riata.basis.storage import build_design
-from riata.basis.terms import distinct, find, is_product, stack
+from riata.basis.terms import distinct, find, is_product, singles, stack
 from riata.inputs import Schema, Table
+from riata.inputs.values import Kind
+
+_NO_SUMMARY = Measures.empty().summary()
 
 
 def learn(basis: Basis | None, statistics: Statistics, keep: Any = None) -> Dictionary:
     """The terms of `basis`, then those of `keep` (columns or a basis) that it lacks."""
     if not isinstance(basis, Basis | None):
         raise ValueError(f"basis must be None or like riata.basis.polynomial(2), not {basis!r}")
-    if not len(statistics.schema.inputs):
+    if not len(inputs := statistics.schema.inputs):
         raise ValueError("X has no inputs: other arguments of fit name all of its columns")
     recipes = [linear() if basis is None else basis]
+    if basis is None and keep is None and (statistics.kinds[inputs] == Kind.NUMBER).all():
+        # There is nothing to learn, and finding that out would be a quarter of a small fit.
+        statistics.validate(inputs, [], [])
+        none = np.zeros(0, dtype=np.int64)
+        profile = Profile(statistics.schema, statistics.kinds, none, _NO_SUMMARY)
+        states = [recipes[0].to_state()]
+        return Dictionary(states, Atoms(profile, ()), singles(inputs), none, inputs, pruned=False)
     if keep is not None:
         recipes.append(keep if isinstance(keep, Basis) else linear(keep))
     leaves = [leaf for recipe in recipes for leaf in recipe.leaves()]
@@ -67,6 +77,12 @@ class Dictionary:
     @property
     def schema(self) -> Schema:
         return self.atoms.profile.schema
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether the terms are just the columns, all of them and in order."""
+        columns = np.arange(self.schema.n_columns)
+        return np.array_equal(self.terms, columns[:, None])
 
     def design(
         self, table: Table, index: ArrayLike | None = None, stored: Floats | None = None

@@ -48,9 +48,11 @@ def build_design(
         dense = _better_dense(atoms, rest, np.diff(matrix.indptr) / table.n_rows, terms)
         if dense.any():
             add_block(matrix[:, np.flatnonzero(dense)].toarray(order="F"), rest[dense])
-            matrix, rest = matrix[:, np.flatnonzero(~dense)], rest[~dense]
-        numbers[rest] = next_number() + np.arange(len(rest))
-        if len(rest):
+            # Unused columns cost linear terms nothing, but would keep equal rows from merging.
+            if terms.shape[1] > 1:
+                matrix, rest, dense = matrix[:, np.flatnonzero(~dense)], rest[~dense], dense[~dense]
+        numbers[rest[~dense]] = next_number() + np.flatnonzero(~dense)
+        if not dense.all():
             indices = matrix.indices.astype(np.int32, copy=False)
             sparse = (matrix.indptr.astype(np.int64), indices, matrix.data)
     numbered = stack([numbers.take(terms), singles(last)]) if len(last) else numbers.take(terms)
@@ -59,6 +61,8 @@ def build_design(
 
 def _thin_factors(table: Table, atoms: Atoms, columns: Ints, terms: Terms) -> Bools:
     """Which dense-stored columns are factors of products and almost all zeros."""
+    if terms.shape[1] == 1:
+        return np.zeros(len(columns), dtype=bool)
     profile = atoms.profile
     thin: Bools = profile.spread(profile.summary.mostly_zero)[columns]
     if thin.any():

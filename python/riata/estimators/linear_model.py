@@ -13,12 +13,13 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from riata._checks import require_count, require_number
-from riata._runtime import count_threads
+from riata._runtime import threads_for
 from riata._types import Floats, Ints
 from riata.basis import Dictionary
 from riata.basis.encodings import plain_level
 from riata.estimators.parameters import refuse_unsaved
 from riata.inputs import Schema, Table, Vector, read_data, read_table
+from riata.inputs.product import finite_product
 from riata.problem import Problem
 from riata.results import effects, plots
 from riata.results.path import Path
@@ -26,9 +27,6 @@ from riata.results.summary import Summary
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-# Fewer products than this are computed sooner than the cores could be counted.
-_THREADED_WORK = 1 << 19
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,7 +163,8 @@ class LinearModel(Estimator):
 
     @property
     def _model(self) -> Fitted:
-        check_is_fitted(self)
+        if not hasattr(self, "_fitted"):
+            check_is_fitted(self)
         return self._fitted
 
     @property
@@ -287,6 +286,19 @@ class LinearModel(Estimator):
             )
         return index
 
+    def _sum_of_terms(self, X: Any, index: int) -> Floats:
+        model = self._model
+        if model.dictionary.is_plain:
+            product = finite_product(X, model.path.dense(index), self.n_jobs)
+            if product is not None:
+                return product
+        table, (terms, coefs) = self._align(X, model.dictionary.schema), model.path.row(index)
+        table.threads = threads_for(table.n_rows * max(len(terms), table.n_columns), self.n_jobs)
+        design = model.dictionary.design(table, terms)
+        design.use_threads(table.threads)
+        limits = model.limits[model.places(terms)]
+        return design.predict(np.arange(len(terms)), coefs[:, None], limits)[:, 0]
+
     def _linear_predictor(
         self, X: Any, alpha: float | str | None = None, absorb: Any = None, offset: Any = None
     ) -> Floats:
@@ -298,17 +310,10 @@ class LinearModel(Estimator):
             ),
             "offset": _argument("offset", offset, model.has_offset, model.offset_column),
         }
-        table, vectors = (
+        X, vectors = (
             read_data(X, **given) if any(v is not None for v in given.values()) else (X, {})
         )
-        table = self._align(table, model.dictionary.schema)
-        terms, coefs = model.path.row(index)
-        if table.n_rows * max(len(terms), table.n_columns) >= _THREADED_WORK:
-            table.threads = count_threads(self.n_jobs)
-        design = model.dictionary.design(table, terms)
-        design.use_threads(table.threads)
-        limits = model.limits[model.places(terms)]
-        predictor = design.predict(np.arange(len(terms)), coefs[:, None], limits)[:, 0]
+        predictor = self._sum_of_terms(X, index)
         predictor += model.path.intercepts[index]
         if absorbed is not None and (levels := vectors["absorb"]) is not None:
             predictor += absorbed.at(levels, index)

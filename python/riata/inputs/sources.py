@@ -85,10 +85,13 @@ class SparseSource(Source):
         kind_of_dtype(matrix.dtype)
         # Floats first, so that duplicate entries of a small integer type add up without wrapping.
         as_float = matrix if matrix.dtype == bool else matrix.astype(np.float64, copy=False)
-        self.matrix = sp.csc_array(as_float, copy=matrix.format == "csc")
-        self.matrix.sum_duplicates()
-        self.matrix = self.matrix.astype(np.float64, copy=False)
-        self.matrix.eliminate_zeros()
+        own = sp.csc_array(as_float)
+        is_lendable = all(part.flags.aligned and part.flags.forc for part in (own.data, own.indices))
+        if not (is_lendable and own.has_canonical_format and own.data.all()):
+            own = own.copy() if matrix.format == "csc" else own
+            own.sum_duplicates()
+            own.eliminate_zeros()
+        self.matrix = own.astype(np.float64, copy=False)
         self.shape = matrix.shape
 
     @cached_property

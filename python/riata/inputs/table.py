@@ -256,7 +256,7 @@ class Table:
             yield position, self._why_not_numbers(position)
         positions = positions[numeric]
         places = self._places[positions]
-        faulty = self._are_suspect(places)
+        faulty = self._are_faulty(places)
         self._finite[places] = ~faulty
         for position in positions[faulty].tolist():
             place = self._places[position]
@@ -264,8 +264,6 @@ class Table:
                 values = self._source.column(place)
             else:
                 values = self._blocks[self._block_of[place]][:, self._offset[place]]
-            # The sum of a sparse column can overflow though its numbers are finite.
-            self._finite[place] = np.isfinite(values).all()
             if np.isnan(values).any():
                 yield (
                     position,
@@ -285,10 +283,14 @@ class Table:
         first = levels.tolist()[codes[codes >= 0][0]]
         return f"{self.describe_rows(codes >= 0, held)} ({first!r}), where numbers are needed"
 
-    def _are_suspect(self, places: Ints) -> Bools:
-        """Load numeric columns, and flag those that may hold NaN or infinity."""
+    def _are_faulty(self, places: Ints) -> Bools:
+        """Load numeric columns, and flag those that hold NaN or infinity."""
         if isinstance(self._source, SparseSource):
-            return ~np.isfinite(self._source.matrix.T @ np.ones(self.n_rows))[places]
+            matrix, flags = self._source.matrix, np.zeros(len(self._finite), dtype=bool)
+            if _core.non_finite_columns([matrix.data[:, None]], self.threads)[0]:
+                entries = np.flatnonzero(~np.isfinite(matrix.data))
+                flags[matrix.indptr.searchsorted(entries, side="right") - 1] = True
+            return flags[places]
         wanted = np.zeros(len(self._block_of), dtype=bool)
         wanted[places] = True
         if len(unread := (wanted & (self._block_of < 0)).nonzero()[0]):
@@ -300,7 +302,7 @@ class Table:
         blocks, numbers = self._borrow(places)
         if len(blocks) == 1 and len(places) * _LEAST_READ_WHOLE < blocks[0].shape[1]:
             blocks, numbers = [as_block(blocks[0][:, numbers])], np.arange(len(places))
-        return _core.non_finite_columns(self.n_rows, blocks, self.threads)[numbers]
+        return _core.non_finite_columns(blocks, self.threads)[numbers]
 
 
 def _checksums(block: Block) -> NDArray[np.uint64]:

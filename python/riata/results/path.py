@@ -52,7 +52,7 @@ class Path:
 
     def row(self, index: int) -> tuple[Ints, Floats]:
         """The selected terms at one alpha, in order, and their coefficients."""
-        span = slice(*self.coefs.indptr[index : index + 2])
+        span = slice(*self.coefs.indptr[index : index + 2].tolist())
         return self.coefs.indices[span].astype(np.int64), self.coefs.data[span]
 
     def dense(self, index: int) -> Floats:
@@ -69,7 +69,7 @@ class Path:
 
     def used(self) -> Ints:
         """The terms that are selected at any alpha."""
-        return np.flatnonzero(np.bincount(self.coefs.indices))
+        return np.bincount(self.coefs.indices).nonzero()[0]
 
     def known_deviations(self, measure: Callable[[Ints], Floats]) -> Floats:
         """`deviations`, or else what `measure` gives for the used terms."""

@@ -51,30 +51,20 @@ fn lend_block<T: Element>(
     owners: &mut Vec<Py<PyAny>>,
     wrap: fn(&'static [T]) -> Values<'static>,
 ) -> PyResult<Block<'static>> {
-    let order = if array.is_fortran_contiguous() { Order::ByColumn } else { Order::ByRow };
+    let is_by_column = array.is_fortran_contiguous() && array.shape()[0] != 1;
+    let order = if is_by_column { Order::ByColumn } else { Order::ByRow };
     Ok(Block { values: wrap(lend(array, owners)?), n_columns: array.shape()[1], order })
 }
 
-fn lend_blocks(dense: &[DenseBlock], owners: &mut Vec<Py<PyAny>>) -> PyResult<Vec<Block<'static>>> {
+pub fn lend_blocks(
+    dense: &[DenseBlock],
+    owners: &mut Vec<Py<PyAny>>,
+) -> PyResult<Vec<Block<'static>>> {
     let block = |block: &DenseBlock| match block {
         DenseBlock::Double(array) => lend_block(array, owners, Values::Double),
         DenseBlock::Single(array) => lend_block(array, owners, Values::Single),
     };
     dense.iter().map(block).collect()
-}
-
-#[pyfunction]
-pub fn non_finite_columns<'py>(
-    py: Python<'py>,
-    n_rows: usize,
-    dense: Vec<DenseBlock>,
-    threads: usize,
-) -> PyResult<Vector<'py, bool>> {
-    let mut owners = Vec::new();
-    let blocks = lend_blocks(&dense, &mut owners)?;
-    let work = n_rows * blocks.iter().map(|block| block.n_columns).sum::<usize>() / 2;
-    let job = || design::non_finite_columns(&blocks);
-    Ok(PyArray1::from_vec(py, Execution { threads, work, progress: None }.run(py, job)?))
 }
 
 pub fn centring(intercept: bool, levels: Option<&[u32]>) -> Centring<'_> {

@@ -1,5 +1,6 @@
 //! `riata._core`: arrays in, arrays out, threads and errors. `_core.pyi` documents each name.
 
+mod blocks;
 mod design;
 mod execute;
 mod kernel;
@@ -10,7 +11,9 @@ mod subset;
 #[pyo3::pymodule]
 mod _core {
     #[pymodule_export]
-    use crate::design::{Design, non_finite_columns};
+    use crate::blocks::{multiply, non_finite_columns};
+    #[pymodule_export]
+    use crate::design::Design;
     #[pymodule_export]
     use crate::execute::count_cores;
     #[pymodule_export]

@@ -44,6 +44,12 @@ pub struct Block<'a> {
     pub order: Order,
 }
 
+impl Block<'_> {
+    pub fn size(&self) -> usize {
+        with_values!(self.values, values => values.len())
+    }
+}
+
 /// Sparse atoms in compressed columns, with each column's rows strictly increasing.
 #[derive(Clone, Copy, Default)]
 pub struct SparseColumns<'a> {
@@ -109,8 +115,7 @@ impl<'a> Atoms<'a> {
         ensure(u32::try_from(n_rows).is_ok(), "a design has at most 2^32 - 1 rows")?;
         let mut places = Vec::new();
         for (index, block) in blocks.iter().enumerate() {
-            let length = with_values!(block.values, values => values.len());
-            ensure(length == n_rows * block.n_columns, "a dense block has the wrong shape")?;
+            ensure(block.size() == n_rows * block.n_columns, "a dense block has the wrong shape")?;
             places.extend((0..block.n_columns as u32).map(|column| (index as u32, column)));
         }
         let well_formed = sparse.starts.windows(2).all(|ends| {

@@ -3,7 +3,6 @@
 
 mod atoms;
 mod column;
-mod finite;
 mod grouped;
 mod merged;
 mod products;
@@ -11,16 +10,17 @@ mod rows;
 mod scan;
 mod sparse;
 mod stored;
+mod whole;
 
 use std::sync::OnceLock;
 
 pub use atoms::{Atoms, Block, Nonzeros, Order, SparseColumns, Values};
 pub use column::{Centred, Column, combine, cross, dots};
-pub use finite::non_finite_columns;
 pub use products::ROUGH_ERROR;
 pub use rows::Limits;
 pub use scan::Pass;
 pub use sparse::sparse_cross;
+pub use whole::{multiply, non_finite_columns};
 
 use crate::error::{ensure, reserved};
 use crate::{Result, runtime};
