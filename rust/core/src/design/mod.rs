@@ -4,6 +4,7 @@
 mod atoms;
 mod column;
 mod grouped;
+mod halves;
 mod merged;
 mod products;
 mod rows;

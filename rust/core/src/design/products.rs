@@ -1,35 +1,35 @@
-//! The scan of dense products, as matrix products.
+//! The scan of dense products.
 //!
 //! Each term is cut in two halves, `left * right`. With `A` holding the distinct lefts and `B` the
 //! distinct rights, the scan of all the terms is `B.T @ (vector[:, None] * A)`. In a good order
-//! the wanted entries form a staircase, and only the tiles that cover it are computed. `B` has
-//! about the square root of the number of terms in columns; `A` is never stored.
+//! the wanted entries form a staircase, and only the tiles that cover it are computed. A tile
+//! makes its columns a few hundred rows at a time. Only `B` is also kept, in single precision; it
+//! has about the square root of the number of terms in columns.
 
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use faer::traits::ComplexField;
-use faer::{Mat, MatRef};
 use rustc_hash::FxHashMap;
 
 use super::Design;
+use super::halves::{Blocks, Halves};
 use super::scan::{Pass, place};
 use crate::Result;
 use crate::error::filled;
-use crate::linalg::vector::{largest, update};
-use crate::linalg::{add_product, vectorised};
+use crate::linalg::Wide;
+use crate::linalg::cross::{LEFTS_AT_ONCE, RIGHTS_AT_ONCE, Real, add_cross};
+use crate::linalg::vector::{add_scaled, largest};
 use crate::runtime::{self, pieces};
 
-const TILE_LEFTS: usize = 24;
-const TILE_RIGHTS: usize = 512;
-/// A tile with fewer terms than this share of its entries is not worth a matrix product.
+const TILE_LEFTS: usize = 12 * LEFTS_AT_ONCE;
+const TILE_RIGHTS: usize = 85 * RIGHTS_AT_ONCE;
+/// A tile with fewer terms than this share of its entries is slower than its terms one by one.
 const LEAST_FILL: f64 = 1.0 / 12.0;
-const ROWS_AT_ONCE: usize = 256;
-/// Sums over this many rows are carried on in double precision.
-const ROWS_IN_SEGMENT: usize = 32 * ROWS_AT_ONCE;
+/// With few tiles, the rows are split as well, towards this many tasks.
+const LEAST_TASKS: usize = 32;
 
 /// A rough scan is within this share of `abs(vector) @ abs(z)`. Each product passes through at most
-/// 256 + 32 additions and a few roundings, each of relative error 2^-24.
+/// 256 + 4 additions and a few roundings, each of relative error 2^-24.
 pub const ROUGH_ERROR: f64 = 1.8e-5;
 /// Halves beyond this size could overflow in single precision.
 const SINGLE_RANGE: f64 = 1e15;
@@ -39,44 +39,28 @@ pub(super) struct Products {
     lefts: Vec<Vec<u32>>,
     rights: Vec<Vec<u32>>,
     tiles: Vec<Tile>,
-    /// `B` in single precision, row by row; `None` if that would not be safe.
-    single: OnceLock<Option<Vec<f32>>>,
+    /// `B` in single precision, block by block; `None` if that would not be safe.
+    single: OnceLock<Option<Vec<Wide>>>,
 }
 
 struct Tile {
     lefts: Range<usize>,
     rights: Range<usize>,
+    /// For each group of lefts, the rights that it needs, counted from the tile's first.
+    needs: Vec<Range<usize>>,
     terms: Vec<u32>,
     /// Where each term lies in the tile: its left and its right.
     entries: Vec<(u16, u16)>,
 }
 
-trait Real: ComplexField + From<f32> + Into<f64> + Copy + Send + Sync {
-    fn narrow(value: f64) -> Self;
-}
-
-impl Real for f32 {
-    #[inline(always)]
-    fn narrow(value: f64) -> Self {
-        value as f32
-    }
-}
-
-impl Real for f64 {
-    #[inline(always)]
-    fn narrow(value: f64) -> Self {
-        value
-    }
-}
-
 /// Numbers the distinct halves in the order in which they are met.
-struct Halves<'a> {
+struct Numbering<'a> {
     list: Vec<&'a [u32]>,
     of_atom: Vec<Option<u32>>,
     of_product: FxHashMap<&'a [u32], Option<u32>>,
 }
 
-impl<'a> Halves<'a> {
+impl<'a> Numbering<'a> {
     fn new(n_atoms: usize) -> Self {
         Self { list: Vec::new(), of_atom: vec![None; n_atoms], of_product: FxHashMap::default() }
     }
@@ -107,7 +91,8 @@ impl Products {
     /// Also returns the terms that are too scattered for tiles.
     pub fn new(design: &Design, terms: &[u32]) -> (Self, Vec<u32>) {
         let n_atoms = design.atoms.n_dense();
-        let (mut left_halves, mut right_halves) = (Halves::new(n_atoms), Halves::new(n_atoms));
+        let (mut left_halves, mut right_halves) =
+            (Numbering::new(n_atoms), Numbering::new(n_atoms));
         let cut = |&term: &u32| {
             let atoms = design.atoms_of(term as usize);
             let (left, right) = atoms.split_at(atoms.len().div_ceil(2));
@@ -149,144 +134,69 @@ impl Products {
         self.single(design).is_some()
     }
 
-    fn single(&self, design: &Design) -> Option<&[f32]> {
+    fn single(&self, design: &Design) -> Option<&[Wide]> {
         let build = || {
-            let mut sizes = vec![f64::NAN; design.atoms.n_dense()];
-            let safe = self.lefts.iter().chain(&self.rights).all(|half| {
+            let mut sizes = vec![None; design.atoms.n_dense()];
+            let is_safe = self.lefts.iter().chain(&self.rights).all(|half| {
                 let size = |&atom: &u32| {
-                    if sizes[atom as usize].is_nan() {
-                        sizes[atom as usize] = largest(design.atoms.dense(atom));
-                    }
-                    sizes[atom as usize]
+                    *sizes[atom as usize].get_or_insert_with(|| largest(design.atoms.dense(atom)))
                 };
                 let bound: f64 = half.iter().map(size).product();
                 bound == 0.0 || (SINGLE_RANGE.recip()..SINGLE_RANGE).contains(&bound)
             });
+            let (blocks, halves) = (Blocks::of::<f32>(design), Halves { design, squared: false });
+            let length = (blocks.count * self.rights.len() + RIGHTS_AT_ONCE) * blocks.lines;
             // Without room for this copy, scans are only slower.
-            let length = design.n_rows() * self.stride();
-            let mut rights = safe.then(|| filled(0.0, length, "").ok())??;
-            for (block, out) in rights.chunks_mut(ROWS_AT_ONCE * self.stride()).enumerate() {
-                self.pack(design, block * ROWS_AT_ONCE, false, out);
+            let mut kept = is_safe.then(|| filled(Wide::default(), length, "").ok())??;
+            for (block, out) in
+                (0..blocks.count).zip(kept.chunks_mut(self.rights.len() * blocks.lines))
+            {
+                halves.write::<f32>(
+                    &self.rights,
+                    blocks.rows(block),
+                    None,
+                    out.chunks_mut(blocks.lines),
+                );
             }
-            Some(rights)
+            Some(kept)
         };
         self.single.get_or_init(build).as_deref()
     }
 
-    /// An odd number of cache lines, so that the rows of `B` spread over all cache sets.
-    fn stride(&self) -> usize {
-        (self.rights.len().div_ceil(16) | 1) * 16
-    }
-
-    /// Writes the rows of `B` from `start` on.
-    fn pack<T: Real>(&self, design: &Design, start: usize, squared: bool, out: &mut [T]) {
-        let mut column = vec![0.0; out.len() / self.stride()];
-        for (right, atoms) in self.rights.iter().enumerate() {
-            evaluate(design, atoms, start, squared, &mut column);
-            for (row, &value) in out.chunks_exact_mut(self.stride()).zip(&column) {
-                row[right] = T::narrow(value);
-            }
-        }
-    }
-
-    pub fn scan(
-        &self,
-        design: &Design,
-        vectors: &[&[f64]],
-        pass: Pass,
-        out: &mut [Vec<f64>],
-    ) -> Result<()> {
-        if self.tiles.is_empty() {
-            return Ok(());
-        }
-        let (squared, stride) = (pass == Pass::Squares, self.stride());
-        let single = if pass == Pass::Rough { self.single(design) } else { None };
-        let mut double = Vec::new();
-        let segment = if single.is_some() { ROWS_IN_SEGMENT } else { 4 * ROWS_AT_ONCE };
-        for rows in pieces(design.n_rows(), segment) {
-            if single.is_none() {
-                double.resize(rows.len() * stride, 0.0);
-                runtime::map(
-                    double.chunks_mut(ROWS_AT_ONCE * stride).enumerate(),
-                    |(block, out)| {
-                        self.pack(design, rows.start + block * ROWS_AT_ONCE, squared, out);
-                        Ok(())
-                    },
-                )?;
-            }
-            for (vector, out) in vectors.iter().zip(out.iter_mut()) {
-                let part =
-                    Segment { design, start: rows.start, vector: &vector[rows.clone()], squared };
-                match single {
-                    Some(rights) => self.add_segment(&part, &rights[rows.start * stride..], out)?,
-                    None => self.add_segment(&part, &double, out)?,
-                }
-            }
-        }
-        Ok(())
-    }
-
-    fn add_segment<T: Real>(&self, segment: &Segment, rights: &[T], out: &mut [f64]) -> Result<()> {
-        let (n_rows, stride) = (segment.vector.len(), self.stride());
-        let rights = MatRef::from_column_major_slice(&rights[..n_rows * stride], stride, n_rows);
+    pub fn scan(&self, design: &Design, vector: &[f64], pass: Pass, out: &mut [f64]) -> Result<()> {
+        let Some(first) = self.tiles.first() else { return Ok(()) };
+        let kept = if pass == Pass::Rough { self.single(design) } else { None };
+        let blocks =
+            if kept.is_some() { Blocks::of::<f32>(design) } else { Blocks::of::<f64>(design) };
         // A vector of size 1 stays in range in any precision.
-        let size = largest(segment.vector).max(f64::MIN_POSITIVE);
-        let vector: Vec<f64> = segment.vector.iter().map(|value| value / size).collect();
-        let tiles_per_task = runtime::task_size(n_rows * self.tiles[0].area() / 16);
-        let results = runtime::map(self.tiles.chunks(tiles_per_task), |tiles| {
-            let mut lefts = Mat::<T>::zeros(ROWS_AT_ONCE.min(n_rows), TILE_LEFTS);
-            let mut column = vec![0.0; ROWS_AT_ONCE];
-            let of_tile = |tile: &Tile| {
-                let mut sums = Mat::<T>::zeros(tile.rights.len(), tile.lefts.len());
-                for rows in pieces(n_rows, ROWS_AT_ONCE) {
-                    for (k, atoms) in self.lefts[tile.lefts.clone()].iter().enumerate() {
-                        let start = segment.start + rows.start;
-                        let values = match **atoms {
-                            [atom] if !segment.squared => {
-                                &segment.design.atoms.dense(atom)[start..]
-                            }
-                            _ => {
-                                let column = &mut column[..rows.len()];
-                                evaluate(segment.design, atoms, start, segment.squared, column);
-                                column
-                            }
-                        };
-                        weigh(lefts.col_as_slice_mut(k), values, &vector[rows.clone()]);
+        let size = largest(vector).max(f64::MIN_POSITIVE);
+        let vector: Vec<f64> = vector.iter().map(|value| value / size).collect();
+        let halves = Halves { design, squared: pass == Pass::Squares };
+        let scan = Scan { products: self, halves, blocks, kept, vector: &vector };
+        let n_parts = (LEAST_TASKS / self.tiles.len()).clamp(1, blocks.count.div_ceil(2));
+        let of_tile = |tile: &Tile| {
+            let parts =
+                runtime::map(pieces(blocks.count, blocks.count.div_ceil(n_parts)), |part| {
+                    if kept.is_some() {
+                        scan.sums::<f32>(tile, part)
+                    } else {
+                        scan.sums::<f64>(tile, part)
                     }
-                    add_product(
-                        sums.as_mut(),
-                        rights.submatrix(
-                            tile.rights.start,
-                            rows.start,
-                            tile.rights.len(),
-                            rows.len(),
-                        ),
-                        lefts.submatrix(0, 0, rows.len(), tile.lefts.len()),
-                    );
-                }
-                sums
-            };
-            Ok(tiles.iter().map(of_tile).collect::<Vec<_>>())
+                })?;
+            let mut parts = parts.into_iter();
+            let mut sums = parts.next().unwrap_or_default();
+            parts.for_each(|part| add_scaled(&mut sums, 1.0, &part));
+            Ok(sums)
+        };
+        let tiles_per_task = runtime::task_size(vector.len() * first.area() / 16);
+        let results = runtime::map(self.tiles.chunks(tiles_per_task), |tiles| {
+            tiles.iter().map(of_tile).collect::<Result<Vec<_>>>()
         })?;
         for (tile, sums) in self.tiles.iter().zip(results.iter().flatten()) {
-            let entry = |&(left, right): &(u16, u16)| sums[(right as usize, left as usize)].into();
-            let values = tile.entries.iter().map(entry).map(|sum: f64| sum * size);
-            if segment.start == 0 {
-                place(out, &tile.terms, values);
-            } else {
-                tile.terms.iter().zip(values).for_each(|(&term, sum)| out[term as usize] += sum);
-            }
+            place(out, &tile.terms, sums.iter().map(|sum| sum * size));
         }
         Ok(())
     }
-}
-
-/// Consecutive rows of one vector.
-struct Segment<'a> {
-    design: &'a Design<'a>,
-    start: usize,
-    vector: &'a [f64],
-    squared: bool,
 }
 
 impl Tile {
@@ -296,34 +206,63 @@ impl Tile {
         let first = entries.iter().fold(u16::MAX, |least, entry| least.min(entry.1));
         let last = entries.iter().fold(0, |most, entry| most.max(entry.1));
         entries.iter_mut().for_each(|entry| entry.1 -= first);
+        let mut needs = vec![Range { start: TILE_RIGHTS, end: 0 }; n_lefts.div_ceil(LEFTS_AT_ONCE)];
+        for &(left, right) in &entries {
+            let own = &mut needs[left as usize / LEFTS_AT_ONCE];
+            *own = own.start.min(right as usize)..own.end.max(right as usize + 1);
+        }
         let rights = corner.1 + first as usize..corner.1 + last as usize + 1;
-        Self { lefts: corner.0..corner.0 + n_lefts, rights, terms, entries }
+        Self { lefts: corner.0..corner.0 + n_lefts, rights, needs, terms, entries }
     }
 
+    /// About how many entries are computed.
     fn area(&self) -> usize {
-        self.lefts.len() * self.rights.len()
+        LEFTS_AT_ONCE * self.needs.iter().map(Range::len).sum::<usize>()
     }
 }
 
-/// Writes a half, or its square, on the rows from `start` on.
-fn evaluate(design: &Design, atoms: &[u32], start: usize, squared: bool, out: &mut [f64]) {
-    out.copy_from_slice(&design.atoms.dense(atoms[0])[start..][..out.len()]);
-    for &atom in &atoms[1..] {
-        update(out, [&design.atoms.dense(atom)[start..]], |product, [value]| product * value);
-    }
-    if squared {
-        update(out, [], |value, []| value * value);
-    }
+struct Scan<'a> {
+    products: &'a Products,
+    halves: Halves<'a>,
+    blocks: Blocks,
+    kept: Option<&'a [Wide]>,
+    vector: &'a [f64],
 }
 
-/// `out[:] = values * weights`
-fn weigh<T: Real>(out: &mut [T], values: &[f64], weights: &[f64]) {
-    vectorised(
-        #[inline(always)]
-        || {
-            for ((out, value), weight) in out.iter_mut().zip(values).zip(weights) {
-                *out = T::narrow(value * weight);
+impl Scan<'_> {
+    /// The sums of a tile's terms over some blocks.
+    fn sums<T: Real>(&self, tile: &Tile, blocks: Range<usize>) -> Result<Vec<f64>> {
+        let (Self { products, halves, .. }, lines) = (self, self.blocks.lines);
+        let width = tile.rights.len().next_multiple_of(RIGHTS_AT_ONCE);
+        let mut sums = vec![[0.0; LEFTS_AT_ONCE]; tile.needs.len() * width];
+        let mut lefts = vec![Wide::default(); tile.needs.len() * LEFTS_AT_ONCE * lines];
+        let mut made = vec![Wide::default(); RIGHTS_AT_ONCE * lines];
+        for block in blocks {
+            runtime::checkpoint()?;
+            let (rows, own) = (self.blocks.rows(block), &products.lefts[tile.lefts.clone()]);
+            halves.write::<T>(own, rows.clone(), Some(self.vector), lefts.chunks_mut(lines));
+            for first in (0..width).step_by(RIGHTS_AT_ONCE) {
+                let right = tile.rights.start + first;
+                let rights = match self.kept {
+                    Some(kept) => &kept[(block * products.rights.len() + right) * lines..],
+                    None => {
+                        let own = &products.rights[right..];
+                        halves.write::<T>(own, rows.clone(), None, made.chunks_mut(lines));
+                        &made
+                    }
+                };
+                let groups = lefts.chunks(LEFTS_AT_ONCE * lines).zip(sums.chunks_mut(width));
+                for (needs, (lefts, sums)) in tile.needs.iter().zip(groups) {
+                    if needs.start < first + RIGHTS_AT_ONCE && needs.end > first {
+                        add_cross::<T>(lefts, rights, &mut sums[first..]);
+                    }
+                }
             }
-        },
-    );
+        }
+        let entry = |&(left, right): &(u16, u16)| {
+            let (group, place) = (left as usize / LEFTS_AT_ONCE, left as usize % LEFTS_AT_ONCE);
+            sums[group * width + right as usize][place]
+        };
+        Ok(tile.entries.iter().map(entry).collect())
+    }
 }

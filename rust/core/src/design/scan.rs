@@ -69,7 +69,9 @@ impl Design<'_> {
         }
         let plan = self.plan();
         plan.stored.scan(self, vectors, pass == Pass::Squares, out)?;
-        plan.products.scan(self, vectors, pass, out)?;
+        for (vector, out) in vectors.iter().zip(out.iter_mut()) {
+            plan.products.scan(self, vector, pass, out)?;
+        }
         plan.sparse.scan(self, vectors, pass == Pass::Squares, out)
     }
 

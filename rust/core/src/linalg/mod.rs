@@ -2,6 +2,7 @@
 //! split the work themselves.
 
 mod cholesky;
+pub mod cross;
 pub mod elementary;
 mod gram;
 mod lanes;

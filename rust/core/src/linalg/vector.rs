@@ -109,6 +109,16 @@ pub fn gather_dot(rows: &[u32], values: &[f64], vector: &[f64]) -> f64 {
 /// [`gather_dot`] in every lane.
 #[inline(always)]
 pub fn gather_lanes<L: Lanes>(simd: impl Simd, rows: &[u32], values: &[f64], vector: &[L]) -> L {
+    /// Within a larger function, scalar sums end up in memory rather than in registers.
+    #[inline(never)]
+    fn apart<L: Lanes>(rows: &[u32], values: &[f64], vector: &[L]) -> L {
+        gather(pulp::Scalar, rows, values, vector)
+    }
+    if L::COUNT == 1 { apart(rows, values, vector) } else { gather(simd, rows, values, vector) }
+}
+
+#[inline(always)]
+fn gather<L: Lanes>(simd: impl Simd, rows: &[u32], values: &[f64], vector: &[L]) -> L {
     let ((row_pairs, last_row), (value_pairs, last_value)) = (rows.as_chunks(), values.as_chunks());
     let (mut even, mut odd) = (L::default(), L::default());
     for (&[first, second], &[a, b]) in row_pairs.iter().zip(value_pairs) {
