@@ -6,7 +6,7 @@ import riata
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import H, dataset, demean, h, respond, simulate
-from riata import SIS, Lasso, LogisticLasso, PlugIn, PoissonLasso, SqrtLasso, basis
+from riata import SIS, Chunks, Lasso, LogisticLasso, PlugIn, PoissonLasso, SqrtLasso, basis
 from scipy.stats import norm
 
 PROSTATE = [
@@ -150,6 +150,22 @@ def test_noise_selects_nothing(model, kind):
     rule = PlugIn("iid" if kind == "iid" else "robust")
     runs = (noise(kind, seed) for seed in range(50))
     assert sum(not model(rule).fit(X, y, **given).selected_ for X, y, given in runs) >= 45
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_rare_terms_are_selected_on_a_signal_but_not_on_noise(streamed):
+    rng = np.random.default_rng(0)
+    X = 1.0 * (rng.random((400, 150)) < 0.008)
+    X[:8, 0] = 1
+
+    def selected(y):
+        if not streamed:
+            return Lasso("plugin").fit(X, y).selected_
+        table = np.column_stack([X, y])
+        return Lasso("plugin").fit(Chunks(lambda: np.split(table, 2)), "x150").selected_
+
+    assert sum(not selected(rng.standard_normal(400)) for _ in range(30)) >= 28
+    assert selected(5 * X[:, 0] + rng.standard_normal(400)) == ["x0"]
 
 
 @pytest.mark.parametrize("model", [LogisticLasso, PoissonLasso])

@@ -94,6 +94,12 @@ class Scores:
         """Each term's covariance with y, beyond the kept terms."""
         return self._problem.covariances([self._terms.span.residuals(self._problem.y)])[0]
 
+    def kurtoses(self, terms: Ints) -> Floats:
+        """The mean fourth power of a few sorted terms, once they are standardised."""
+        problem = self._problem
+        values = problem.centre(problem.design.columns(terms)) / problem.scales[1][terms]
+        return fourth_powers(values, problem.shares)
+
     def spread(self, fit: Ints | Path) -> Spread:
         """The loadings at the residuals of `fit`."""
         problem = self._problem
@@ -216,6 +222,11 @@ class Partialled:
         for start in range(0, len(terms), step):
             some = terms[start : start + step]
             yield some, self.problem.design.columns(some)
+
+
+def fourth_powers(values: Floats, weights: Floats) -> Floats:
+    """The weighted sum of each column's fourth powers. Rows with no weight may hold anything."""
+    return np.asarray(weights[weights > 0] @ np.square(np.square(values[weights > 0])))
 
 
 def expand_squares(

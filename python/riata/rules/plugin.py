@@ -22,13 +22,15 @@ from riata._types import Bools, Floats, Ints
 from riata.engine import LASSO, Request
 from riata.problem import Problem
 from riata.results.path import Path
-from riata.rules.loadings import Scores
+from riata.rules.loadings import Scores, Spread
 from riata.rules.rule import Rule, Selection, Solver, only
 from riata.rules.screening import _largest
 from riata.rules.streamed_loadings import StreamedScores
 from riata.streams.problem import StreamedProblem
 
 _INITIAL_TERMS = 5
+# A term is rare if its kurtosis is that of an indicator of under this share and number of rows.
+_RARE_SHARE, _RARE_ROWS = 0.05, 50
 _DRAWS = 2000
 # Below this share of y's own deviation, residuals are rounding, and cannot set a penalty.
 _LEAST_NOISE = 1e-7
@@ -100,9 +102,17 @@ class PlugIn(Rule):
             factors[kept] = factors[first] = 0
             fit = problem.solve(Request(factors=factors).at(0)).path
 
+        # A rare term fits its own few rows. That shrinks the robust loadings of all terms on those
+        # rows until even noise would select them, so the first are then at least the iid ones.
+        is_overfitted = robust and self.initial is None and _has_rare(first, scores, problem.n_rows)
+
         seen: set[bytes] = set()
         for _ in range(1 if request.square_root and not robust else self.max_iter):
-            loadings, alpha = self._penalty(problem, scores, fit, is_candidate, request)
+            loadings, sigma = scores.spread(fit)
+            if is_overfitted and not seen:
+                loadings = np.maximum(loadings, sigma * scores.deviations)
+            regression = fit, Spread(loadings, sigma)
+            loadings, alpha = self._penalty(problem, scores, regression, is_candidate, request)
             trial = _loaded(request, problem, loadings, alpha)
             # A refit of a likelihood may separate the data, and leave no residuals to go by.
             path = solve(problem, replace(trial, post=trial.post and is_linear), ()).path
@@ -156,13 +166,13 @@ class PlugIn(Rule):
         self,
         problem: Problem,
         scores: Scores,
-        fit: Ints | Path,
+        regression: tuple[Ints | Path, Spread],
         is_candidate: Bools,
         request: Request,
     ) -> tuple[Floats, float]:
-        """The loadings and alpha at the residuals of `fit`."""
+        """The loadings and alpha at a fit's residuals, given their spread."""
         n, p = problem.n_rows, max(int(is_candidate.sum()), 1)
-        loadings, sigma = scores.spread(fit)
+        fit, (loadings, sigma) = regression
         loadings = np.where(is_candidate, loadings, 0)
         significance = self.significance or 0.1 / np.log(max(scores.n_clusters or n, 2))
         quantile = self.c * bonferroni(significance, p)
@@ -190,6 +200,11 @@ def is_robust(errors: object, problem: Problem) -> bool:
     if not robust and problem.is_clustered:
         raise ValueError("errors='iid' contradicts clusters: use errors='robust', or omit clusters")
     return robust
+
+
+def _has_rare(terms: Ints, scores: Scores, n_rows: int) -> bool:
+    least = max(1 / _RARE_SHARE, n_rows / _RARE_ROWS)
+    return bool(len(terms) and (scores.kurtoses(np.sort(terms)) > least).any())
 
 
 def _loaded(request: Request, problem: Problem, loadings: Floats, alpha: float) -> Request:

@@ -22,6 +22,7 @@ from riata.rules.loadings import (
     Spread,
     count_clusters,
     expand_squares,
+    fourth_powers,
 )
 from riata.streams.clusters import Clusters, Squares
 from riata.streams.columns import Columns, column_blocks
@@ -65,6 +66,13 @@ class StreamedScores(Scores):
 
     def covariances(self) -> Floats:
         return self._problem.covariances_of(self._errors(self._kept)[0]).ravel()
+
+    def kurtoses(self, terms: Ints) -> Floats:
+        problem = self._problem
+        scales = [values[terms] for values in problem.scales]
+        where = problem.columns, problem.in_dictionary(terms), problem.without
+        sums: Floats = problem.stream.reduce(partial(_fourth_powers, *where, scales), add)
+        return sums / problem.pooled(terms[:0]).moments[0][0]
 
     def spread(self, fit: Ints | Path) -> Spread:
         assert not isinstance(fit, Path)
@@ -149,6 +157,13 @@ class _Scores(NamedTuple):
         shares = training_weights(part, [self.without])[0] / self.total_weight
         errors = self.errors.values(design, targets)[:, 0]
         return design, np.where(shares > 0, shares * errors, 0), self.basis.values(design, targets)
+
+
+def _fourth_powers(
+    columns: Columns, terms: Ints, without: Fold | None, scales: list[Floats], part: Part
+) -> Floats:
+    values = columns.design(terms, part).columns(np.arange(len(terms)))
+    return fourth_powers((values - scales[0]) / scales[1], training_weights(part, [without])[0])
 
 
 def _square(totals: Floats) -> Floats:
