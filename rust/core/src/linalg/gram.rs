@@ -36,6 +36,10 @@ impl Gram {
         Ok(())
     }
 
+    pub fn add_to_diagonal(&mut self, amount: f64) {
+        (0..self.size()).for_each(|slot| self.0.set(slot, slot, self.get(slot, slot) + amount));
+    }
+
     /// `G @ vector`
     pub fn multiply(&self, vector: &[f64]) -> Vec<f64> {
         let mut out = vector.to_vec();

@@ -84,6 +84,31 @@ fn sums_and_updates_of_vectors() {
 }
 
 #[test]
+fn crosses_of_columns_in_both_precisions() {
+    fn check<T: cross::Real>(lines: usize, rng: &mut Rng) {
+        let length = lines * size_of::<Wide>() / size_of::<T>();
+        // Small whole numbers are exact in either precision.
+        let mut columns = |count: usize| {
+            let values: Vec<f64> = (0..count * length).map(|_| rng.i8(-9..9).into()).collect();
+            let mut packed = vec![Wide::default(); count * lines];
+            let places = bytemuck::cast_slice_mut::<_, T>(&mut packed).iter_mut();
+            places.zip(&values).for_each(|(place, &value)| *place = T::narrow(value));
+            (values, packed)
+        };
+        let (lefts, rights) = (columns(cross::LEFTS_AT_ONCE), columns(cross::RIGHTS_AT_ONCE));
+        let mut out = [[0.5; cross::LEFTS_AT_ONCE]; cross::RIGHTS_AT_ONCE];
+        cross::add_cross::<T>(&lefts.1, &rights.1, &mut out);
+        for (sums, right) in out.iter().zip(rights.0.chunks(length)) {
+            assert_close(sums, lefts.0.chunks(length).map(|left| 0.5 + plain_dot(left, right)));
+        }
+    }
+    at_each_level_and_size(|lines, rng| {
+        check::<f32>(lines, rng);
+        check::<f64>(lines, rng);
+    });
+}
+
+#[test]
 fn lanes_do_not_mix() {
     at_each_level_and_size(|_, rng| {
         let (a, b) = (draw(8, rng), draw(8, rng));

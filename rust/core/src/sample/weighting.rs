@@ -45,8 +45,16 @@ impl<'a> Weighting<'a> {
         !matches!(self.centring, Centring::None)
     }
 
-    /// Sweeps out the mean or the level means. Once is enough for values that are nearly centred.
+    /// Centres values whose overall mean is near 0 already. Their level means may still be large,
+    /// and what rounding leaves of those takes a second sweep.
     pub fn centre(&self, values: &mut [f64]) {
+        self.sweep_out_means(values);
+        if let Centring::Levels(_) = self.centring {
+            self.sweep_out_means(values);
+        }
+    }
+
+    fn sweep_out_means(&self, values: &mut [f64]) {
         match self.centring {
             Centring::None => {}
             Centring::Mean => {
@@ -74,7 +82,7 @@ impl<'a> Weighting<'a> {
         let mut mean = 0.0;
         for _ in 0..2 * usize::from(self.is_centred()) {
             mean += dot(values, &self.weights);
-            self.centre(values);
+            self.sweep_out_means(values);
         }
         let variance = centred_dot([values, values], 0.0, &self.weights);
         if is_constant(variance, mean_square) {

@@ -12,6 +12,9 @@ use crate::penalty::{Coordinate, Coupling, Groups, group};
 /// Beside a coefficient this many times its natural size, the data is lost in rounding.
 const RUNAWAY: f64 = 1e12;
 
+/// After this many sweeps and steps on the Gram matrix, the data is consulted again.
+const UNCHECKED_STEPS: usize = 100;
+
 /// A working set's Gram matrix, and what the one solver that its penalty uses keeps beside it.
 #[derive(Clone, Default)]
 pub struct Descent {
@@ -22,13 +25,21 @@ pub struct Descent {
 }
 
 impl Descent {
+    /// Shortens later steps. Gradients come from the data, so the solution stays what it was.
+    pub fn damp(&mut self, damping: f64) {
+        self.gram.add_to_diagonal(damping);
+        self.newton = Newton::default();
+    }
+
     /// Moves `point` until its violation is within `excess` times the tolerance. Returns the sweeps
     /// and steps taken.
     pub fn minimise(&mut self, set: &WorkingSet, point: Point, excess: f64) -> Result<usize> {
         let (model, budget) =
             (set.model(), set.settings.max_iterations.saturating_sub(set.iterations));
         match set.options.coupling {
-            Coupling::None => self.newton.minimise(&self.gram, &model, point, excess, budget),
+            Coupling::None => {
+                self.newton.minimise(&self.gram, &model, point, excess, budget.min(UNCHECKED_STEPS))
+            }
             Coupling::Groups(groups) => {
                 let (groups, (coefs, gradient)) = (set.group_model(groups), point);
                 if let Some(guess) = &set.guess {

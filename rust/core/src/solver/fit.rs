@@ -107,6 +107,7 @@ impl<'a> Fit<'a> {
         smooth.retain(|term| !set.terms.contains(term));
         let is_held = set.coordinates.iter().any(|coordinate| coordinate.factor > 0.0);
         set.alpha = outlook.alpha_max;
+        set.set_tolerances();
         Ok(Self {
             screen,
             bound,
@@ -122,7 +123,7 @@ impl<'a> Fit<'a> {
             is_null: !is_held && (smooth.is_empty() || outlook.largest_gradient == 0.0),
             smooth,
             is_busy: false,
-            excess: 0.0,
+            excess: if set.is_exhausted() { set.excess() } else { 0.0 },
             iterations: set.iterations,
             max_iterations: settings.max_iterations,
             n_solved: 0,

@@ -8,6 +8,9 @@ use crate::Result;
 use crate::penalty::{Coordinate, Coupling, TermOptions, settle};
 use crate::sample::Sample;
 
+/// What is first added to the diagonal of a Gram matrix that has led uphill.
+const LEAST_DAMPING: f64 = 1e-10;
+
 /// A violation is measured against the gradient at which its term enters, which has the units of
 /// the data. These limits on that measure keep it meaningful at extreme alphas.
 #[derive(Clone, Copy)]
@@ -145,9 +148,13 @@ impl<'a> WorkingSet<'a> {
                 }
                 (reach > 0.0 && reach < 4.0).then_some(old)
             });
+        self.set_tolerances();
+        self.iterations = 0;
+    }
+
+    pub fn set_tolerances(&mut self) {
         self.tolerances =
             self.coordinates.iter().map(|coordinate| self.tolerance(coordinate)).collect();
-        self.iterations = 0;
     }
 
     pub fn n_active(&self) -> usize {
@@ -182,10 +189,24 @@ impl<'a> WorkingSet<'a> {
         if matches!(&self.sample, Sample::Rows(rows) if !rows.is_linear()) {
             return self.solve_glm();
         }
+        let (mut damping, spread) = (LEAST_DAMPING, self.sample.spread());
         loop {
-            let coefs = self.minimise_model(self.gradient.clone(), 1.0)?;
+            let (loss, gradient) = (self.sample.loss(), self.gradient.clone());
+            let coefs = self.minimise_model(gradient, 1.0)?;
+            let before = std::mem::take(&mut self.coefs);
             self.move_to(coefs)?;
-            if self.excess() <= 1.0 || self.is_exhausted() {
+            if self.excess() <= 1.0 {
+                return Ok(());
+            }
+            // Rounding can leave the Gram matrix of dependent terms with no minimum.
+            let limit = (loss + self.model().value(&before)) * (1.0 + 1e-9) + 1e-9 * spread.powi(2);
+            let has_descended = self.sample.loss() + self.model().value(&self.coefs) <= limit;
+            if !has_descended && matches!(self.options.coupling, Coupling::None) {
+                self.move_to(before)?;
+                self.descent.damp(damping);
+                damping *= 100.0;
+            }
+            if self.is_exhausted() {
                 return Ok(());
             }
         }

@@ -253,6 +253,45 @@ fn check_paths(recipe: &Recipe, options: Options) -> TestCaseResult {
     Ok(())
 }
 
+/// Draws that have found a fault: level means left by rounding, and a null model that diverged.
+#[test]
+fn regressions() -> TestCaseResult {
+    let recipe = |n_sparse, density, n_terms, seed| Recipe {
+        n_rows: 5,
+        blocks: Vec::new(),
+        n_sparse,
+        density,
+        degree: 2,
+        n_terms,
+        degenerate: 0.8,
+        seed,
+    };
+    let fixed_effects = Options {
+        family: Family::LeastSquares,
+        shape: Shape::LASSO,
+        n_levels: 3,
+        n_folds: 0,
+        standardize: true,
+        weighted: true,
+        has_factors: false,
+        has_bounds: true,
+        automatic_grid: true,
+    };
+    check_paths(&recipe(1, 0.3, 132, 1060001503866395113), fixed_effects)?;
+    let many_unpenalised = Options {
+        family: Family::LeastSquares,
+        shape: Shape::Mcp { gamma: 3.0 },
+        n_levels: 1,
+        n_folds: 3,
+        standardize: false,
+        weighted: false,
+        has_factors: true,
+        has_bounds: false,
+        automatic_grid: false,
+    };
+    check_paths(&recipe(11, 1.0, 99, 16407440728876797727), many_unpenalised)
+}
+
 proptest! {
     #![proptest_config(crate::config())]
 
