@@ -13,6 +13,7 @@ import pyarrow as pa
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
+from riata import Lasso
 from riata.basis import (
     Dictionary,
     TableStatistics,
@@ -444,3 +445,13 @@ def test_an_arrays_columns_can_be_named_and_the_output_can_be_a_frame():
     assert fitted.get_feature_names_out(["age"]).tolist() == ["age", "c(age)^2"]
     frame = powers(2).set_output(transform="pandas").fit_transform(FRAME)
     assert frame.columns.tolist() == ["age", "c(age)^2"]
+
+
+def test_no_basis_learns_the_same_as_linear():
+    frame = pd.DataFrame(np.random.default_rng(0).standard_normal((9, 3)), columns=[*"ayb"])
+    plain, named = (
+        Lasso(0.1, basis=terms).fit(frame, "y").path_.dictionary for terms in (None, linear())
+    )
+    np.testing.assert_equal(plain.to_state(), named.to_state())
+    for field in "terms", "kept", "numeric":
+        np.testing.assert_array_equal(getattr(plain, field), getattr(named, field), strict=True)

@@ -300,3 +300,29 @@ def test_many_folds_share_one_automatic_grid():
     given = Lasso(CV(40, alphas=automatic.alphas)).fit(X, y).cv_
     np.testing.assert_allclose(automatic.mean, given.mean, rtol=1e-4)
     assert automatic.alpha_min > automatic.alphas[-1]
+
+
+@pytest.mark.parametrize("shape", [(1, 3), (5, 1), (9, 70_000), (4_100, 131)])
+@pytest.mark.parametrize(
+    "store", [np.asarray, np.asfortranarray, np.float32, sp.csr_array, sp.csc_matrix]
+)
+def test_predict_multiplies_and_finds_a_fault_under_a_zero_coefficient(shape, store):
+    rng, width = np.random.default_rng(0), shape[1]
+    training = rng.standard_normal((12, width))
+    factors = np.append(np.ones(width - 1), np.inf)
+    model = Lasso(0.1, penalty_factor=factors).fit(training, training[:, 0])
+    X = np.round(4 * rng.standard_normal(shape))
+    np.testing.assert_allclose(model.predict(store(X)), X @ model.coef_ + model.intercept_, atol=1e-12)
+    for value, fault in (np.nan, "a missing value"), (-np.inf, "infinity"):
+        X[-1, -1] = value
+        with pytest.raises(ValueError, match=f"'x{width - 1}' has {fault}.* row {len(X) - 1}$"):
+            model.predict(store(X))
+
+
+@pytest.mark.parametrize("shape", [(80, 6), (20, 40)])
+@pytest.mark.parametrize("options", [{}, {"post": True}, {"screen": SIS(4)}, {"alpha": "plugin"}])
+def test_the_path_knows_the_deviations_of_its_terms(shape, options):
+    X, y = simulate(*shape, noise=0.1)
+    X = X * np.arange(1, shape[1] + 1)
+    path = Lasso(**options).fit(X, y, sample_weight=np.arange(len(y)) % 2).path_
+    np.testing.assert_allclose(path.deviations, X[1::2, path.used()].std(axis=0))

@@ -50,7 +50,10 @@ def models(alpha, is_quadratic):
     yield "riata", riata.Lasso(alpha, basis=terms, standardize=False, extrapolate=None)
     for name, module in PEERS.items():
         if find_spec(name):
-            peer, expand = import_module(module).Lasso(alpha), PolynomialFeatures(include_bias=False)
+            peer, expand = (
+                import_module(module).Lasso(alpha),
+                PolynomialFeatures(include_bias=False),
+            )
             yield name, make_pipeline(expand, peer) if is_quadratic else peer
 
 

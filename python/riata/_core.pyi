@@ -7,15 +7,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from riata._types import Bools, Codes, Floats, Ints
-from riata.engine import Request, Rows
+from riata.engine import Paths, Request, Rows
 
 __all__ = [
     "Design",
+    "Grid",
     "Stepwise",
     "best_subsets",
     "count_cores",
+    "curve_minimum",
+    "entries",
     "fit_moments",
     "fit_rows",
+    "hidden_alphas",
     "kernel_means",
     "merge_moments",
     "multiply",
@@ -93,6 +97,27 @@ def fit_moments(
     cells: Sequence[_Moments], intercept: bool, n_rows: int, request: Request, threads: int
 ) -> dict[str, Any]:
     """As `fit_rows`, from moments whose last column is y. Two or more cells are folds."""
+
+def entries(penalty: tuple[str, float], strengths: Floats, units: Floats) -> Floats:
+    """The gradient at which each standardised term leaves 0."""
+
+def hidden_alphas(
+    penalty: tuple[str, float], alpha_max: float, solved: float, wanted: float
+) -> list[float]:
+    """The alphas that the solver passes between `solved` and `wanted`."""
+
+def curve_minimum(paths: Paths) -> tuple[int, float, bool]:
+    """The place and value of the least held-out loss, and whether the last is clearly more."""
+
+@final
+class Grid:
+    """The automatic grid."""
+
+    def __new__(cls, alpha_max: float, n_rows: int, n_terms: int, max_terms: int) -> Self: ...
+    def alphas(self) -> Floats:
+        """Every alpha that it may come to."""
+    def end(self, points: Sequence[tuple[int, float, bool]], paths: Paths) -> int | None:
+        """How many alphas complete it, given each solution's size, loss and saturation so far."""
 
 @final
 class Stepwise:

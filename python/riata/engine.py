@@ -118,14 +118,20 @@ class Paths:
         alphas, weights = answer["alphas"], answer["fold_weights"]
 
         def read(raw: dict[str, Any], deviations: Floats | None = None) -> Path:
-            coefs = sp.csr_array((raw["coefs"], raw["terms"], raw["starts"]), (len(alphas), n_terms))
+            coefs = sp.csr_array(
+                (raw["coefs"], raw["terms"], raw["starts"]), (len(alphas), n_terms)
+            )
             names = "intercepts", "losses", "kkt", "iterations", "saturated"
             return Path(alphas, coefs, *(raw[name] for name in names), deviations=deviations)
 
         shape = len(weights), len(alphas)
         losses, kkt = answer["fold_losses"].reshape(shape), answer["fold_kkt"].reshape(shape)
         return cls(
-            read(answer["path"], deviations), losses, kkt, weights, list(map(read, answer["fold_paths"]))
+            read(answer["path"], deviations),
+            losses,
+            kkt,
+            weights,
+            list(map(read, answer["fold_paths"])),
         )
 
     def widened(self, terms: Ints, n_terms: int) -> Paths:

@@ -86,7 +86,9 @@ class SparseSource(Source):
         # Floats first, so that duplicate entries of a small integer type add up without wrapping.
         as_float = matrix if matrix.dtype == bool else matrix.astype(np.float64, copy=False)
         own = sp.csc_array(as_float)
-        is_lendable = all(part.flags.aligned and part.flags.forc for part in (own.data, own.indices))
+        is_lendable = all(
+            part.flags.aligned and part.flags.forc for part in (own.data, own.indices)
+        )
         if not (is_lendable and own.has_canonical_format and own.data.all()):
             own = own.copy() if matrix.format == "csc" else own
             own.sum_duplicates()

@@ -49,7 +49,8 @@ def _follow(
     else:
         name, parameter = request.penalty
         is_convex = name == "elastic net" or (name == "bridge" and parameter >= 1)
-        grid = GivenGrid(request.alphas, None if working is None or is_convex else working.start())
+        top = 0 if working is None or is_convex else working.start()
+        grid = GivenGrid(request.alphas, request.penalty, top)
 
     done, pieces = 0, []
     while True:

@@ -147,8 +147,10 @@ class WorkingSet:
         pull = np.abs(gradients) * np.where(gradients > 0, self._high > 0, self._low < 0)
         pull[:, self.terms] = 0
         with np.errstate(divide="ignore", invalid="ignore"):
-            units = 1.0 if self._request.standardize else 1 / self._deviations
-            entries = _entries(self._request.penalty, alpha * self._factors, units)
+            units = np.ones(pull.shape) if self._request.standardize else 1 / self._deviations
+            strengths = (alpha * self._factors).ravel()
+            entries = _core.entries(self._request.penalty, strengths, units.ravel())
+            entries = entries.reshape(pull.shape)
             # Alpha is 0 only if no term has any pull beyond rounding.
             return np.where((pull > 0) & (entries > 0), pull / entries, 0)
 
@@ -159,18 +161,7 @@ class WorkingSet:
 def is_selective(penalty: tuple[str, float]) -> bool:
     """Whether a penalty lets each term in on its own gradient, so that a working set can serve."""
     is_separable = penalty[0] in ("elastic net", "mcp", "scad", "bridge")
-    return is_separable and bool(_entries(penalty, np.ones(1), 1.0).all())
-
-
-def _entries(penalty: tuple[str, float], strengths: Floats, units: Floats | float) -> Floats:
-    """The gradient at which a standardised term leaves 0: the solver's `Shape::entry`."""
-    name, parameter = penalty
-    if name in ("mcp", "scad"):
-        return np.asarray(strengths * np.minimum(units, np.sqrt(parameter + (name == "scad"))))
-    if name == "bridge" and parameter < 1:
-        first = (2 * (1 - parameter) * strengths * units**parameter) ** (1 / (2 - parameter))
-        return np.asarray(first * (2 - parameter) / (2 * (1 - parameter)))
-    return strengths * units * (parameter if name == "elastic net" else parameter == 1)
+    return is_separable and bool(_core.entries(penalty, np.ones(1), np.ones(1)).all())
 
 
 def _by_sample(paths: Paths) -> Sequence[Path]:

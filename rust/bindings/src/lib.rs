@@ -6,6 +6,7 @@ mod execute;
 mod kernel;
 mod moments;
 mod paths;
+mod steering;
 mod subset;
 
 #[pyo3::pymodule]
@@ -22,6 +23,8 @@ mod _core {
     use crate::moments::merge_moments;
     #[pymodule_export]
     use crate::paths::{fit_moments, fit_rows};
+    #[pymodule_export]
+    use crate::steering::{Grid, curve_minimum, entries, hidden_alphas};
     #[pymodule_export]
     use crate::subset::{Stepwise, best_subsets};
 }

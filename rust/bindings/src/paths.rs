@@ -17,7 +17,7 @@ use crate::moments::{GivenMoments, from_arrays};
 /// About the least work in a path, in passes over the design.
 const PASSES_IN_PATH: usize = 16;
 
-type Given<'py, T = f64> = PyReadonlyArray1<'py, T>;
+pub type Given<'py, T = f64> = PyReadonlyArray1<'py, T>;
 
 #[derive(FromPyObject)]
 pub struct Rows<'py> {
@@ -58,6 +58,18 @@ fn unknown<T>(name: &str) -> PyResult<T> {
     Err(PyValueError::new_err(format!("unknown to the engine: {name}")))
 }
 
+pub fn shape((name, parameter): &(String, f64)) -> PyResult<Shape> {
+    Ok(match (name.as_str(), *parameter) {
+        ("elastic net", l1_ratio) => Shape::ElasticNet { l1_ratio },
+        ("group" | "fused", _) => Shape::LASSO,
+        ("lava", ridge) => Shape::Lava { ridge },
+        ("mcp", gamma) => Shape::Mcp { gamma },
+        ("scad", gamma) => Shape::Scad { gamma },
+        ("bridge", q) => Shape::Bridge { q },
+        (name, _) => return unknown(name),
+    })
+}
+
 impl Request<'_> {
     fn groups(&self) -> PyResult<Groups<'_>> {
         Ok(Groups::new(optional(&self.groups)?.unwrap_or_default()))
@@ -69,15 +81,7 @@ impl Request<'_> {
             ("fused", l1_ratio) => Coupling::Chain { l1_ratio },
             _ => Coupling::None,
         };
-        let shape = match (self.penalty.0.as_str(), self.penalty.1) {
-            ("elastic net", l1_ratio) => Shape::ElasticNet { l1_ratio },
-            ("group" | "fused", _) => Shape::LASSO,
-            ("lava", ridge) => Shape::Lava { ridge },
-            ("mcp", gamma) => Shape::Mcp { gamma },
-            ("scad", gamma) => Shape::Scad { gamma },
-            ("bridge", q) => Shape::Bridge { q },
-            (name, _) => return unknown(name),
-        };
+        let shape = shape(&self.penalty)?;
         let Self {
             square_root, standardize, post, tol: tolerance, max_iter: max_iterations, ..
         } = *self;

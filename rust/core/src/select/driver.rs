@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashSet;
 
-use super::grid::{AutomaticGrid, Curve, STRIDE};
+use super::grid::{AutomaticGrid, Curve, Point};
 use super::held_out::HeldOut;
 use super::{Grid, Job, Source};
 use crate::error::ensure;
@@ -118,10 +118,13 @@ fn solve_given<'a>(
 /// Whether the grid may end, given the tracks of some folds and then of all rows.
 fn is_complete<'t>(grid: &AutomaticGrid, tracks: impl Iterator<Item = &'t Track>) -> bool {
     let mut tracks: Vec<&Track> = tracks.collect();
-    let path = &tracks.pop().expect("all rows are a sample").solutions;
+    let point =
+        |own: &Solution| Point { size: own.terms.len(), loss: own.loss, saturated: own.saturated };
+    let path: Vec<Point> =
+        tracks.pop().expect("all rows are a sample").solutions.iter().map(point).collect();
     let losses = tracks.iter().map(|track| &track.losses[..]).collect();
     grid.is_complete(
-        path,
+        &path,
         &Curve { losses, weights: tracks.iter().map(|track| track.weight).collect() },
     )
 }
@@ -160,16 +163,16 @@ fn solve_automatic<'a>(
         groups.iter().flat_map(|group| &group.batch.fits).last().map_or(0.0, |fit| fit.alpha_max);
     let grid =
         AutomaticGrid { alpha_max, n_rows: source.n_rows, n_terms: source.n_terms(), max_terms };
-    let mut alphas = Vec::new();
-    loop {
-        let more = if alpha_max > 0.0 { STRIDE } else { 1 };
-        alphas.extend((alphas.len()..alphas.len() + more).map(|index| grid.alpha(index)));
-        runtime::expect_steps(alphas.len().max(100) * (source.n_folds() + 1));
-        runtime::map(&mut groups, |group| group.advance(source, job, &alphas))?;
+    let mut alphas = grid.alphas();
+    for count in grid.stops() {
+        runtime::expect_steps(count.max(100) * (source.n_folds() + 1));
+        runtime::map(&mut groups, |group| group.advance(source, job, &alphas[..count]))?;
         if is_complete(&grid, groups.iter().flat_map(|group| &group.tracks).map(|pair| &pair.0)) {
-            return Ok((grid, alphas, groups.into_iter().flat_map(Group::finish).collect()));
+            alphas.truncate(count);
+            break;
         }
     }
+    Ok((grid, alphas, groups.into_iter().flat_map(Group::finish).collect()))
 }
 
 pub fn fit_paths<'a>(source: &'a Source<'a>, job: &Job<'a>) -> Result<Outcome> {

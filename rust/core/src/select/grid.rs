@@ -1,9 +1,7 @@
 //! Which alphas to solve.
 
-use crate::solver::Solution;
-
 /// An automatic grid is solved this many alphas at a time.
-pub const STRIDE: usize = 5;
+const STRIDE: usize = 5;
 /// It takes this many steps to fall by a factor of 100 with more terms than rows, else of 10,000.
 const STEPS: f64 = 99.0;
 const LEAST_ALPHA_SHARE: f64 = 1e-6;
@@ -27,6 +25,13 @@ pub struct AutomaticGrid {
     pub max_terms: usize,
 }
 
+/// What a grid needs to know of the solution on all rows at one alpha.
+pub struct Point {
+    pub size: usize,
+    pub loss: f64,
+    pub saturated: bool,
+}
+
 /// Each fold's mean loss at each alpha so far, and each fold's weight.
 pub struct Curve<'a> {
     pub losses: Vec<&'a [f64]>,
@@ -43,35 +48,50 @@ impl Curve<'_> {
         let variance: f64 = folds().map(|(value, share)| share * (value - mean).powi(2)).sum();
         (mean, (variance / (self.losses.len().max(2) - 1) as f64).sqrt())
     }
+
+    /// The place and value of the least loss up to `last`, and whether it is clearly more there.
+    pub fn minimum(&self, last: usize) -> (usize, f64, bool) {
+        let means = (0..=last).map(|index| (index, self.summarise(|losses| losses[index]).0));
+        let (best, least) = means.reduce(|a, b| if b.1 < a.1 { b } else { a }).unwrap_or_default();
+        // As a share of the least loss, a rise can be squared without overflow.
+        let unit = least.max(f64::MIN_POSITIVE);
+        let (rise, error) = self.summarise(|losses| (losses[last] - losses[best]) / unit);
+        (best, least, rise > 2.0 * error)
+    }
 }
 
 impl AutomaticGrid {
-    pub fn alpha(&self, index: usize) -> f64 {
-        let span: f64 = if self.n_rows > self.n_terms { 1e-4 } else { 1e-2 };
-        self.alpha_max * span.powf(index as f64 / STEPS)
+    fn span(&self) -> f64 {
+        if self.n_rows > self.n_terms { 1e-4 } else { 1e-2 }
     }
 
-    pub fn is_complete(&self, path: &[Solution], curve: &Curve) -> bool {
-        let (last, size) = (path.len() - 1, path[path.len() - 1].terms.len());
-        if self.alpha(last) <= LEAST_ALPHA_SHARE * self.alpha_max
-            || path[last].saturated
-            || size > self.max_terms
-        {
+    fn longest(&self) -> usize {
+        let steps = (LEAST_ALPHA_SHARE.log(self.span()) * STEPS).round() as usize;
+        if self.alpha_max > 0.0 { (steps + 1).next_multiple_of(STRIDE) } else { 1 }
+    }
+
+    /// Every alpha that the grid may come to.
+    pub fn alphas(&self) -> Vec<f64> {
+        let alpha = |index: usize| self.alpha_max * self.span().powf(index as f64 / STEPS);
+        (0..self.longest()).map(alpha).collect()
+    }
+
+    /// The numbers of alphas at which the grid may end.
+    pub fn stops(&self) -> impl Iterator<Item = usize> + use<> {
+        crate::runtime::pieces(self.longest(), STRIDE).map(|stride| stride.end)
+    }
+
+    pub fn is_complete(&self, path: &[Point], curve: &Curve) -> bool {
+        let (last, Point { size, loss, saturated }) = (path.len() - 1, &path[path.len() - 1]);
+        if path.len() == self.longest() || *saturated || *size > self.max_terms {
             return true;
         }
         if curve.losses.is_empty() {
-            return self.n_rows <= self.n_terms && path[last].loss < SATURATION * path[0].loss;
+            return self.n_rows <= self.n_terms && *loss < SATURATION * path[0].loss;
         }
-        let means: Vec<f64> =
-            (0..=last).map(|index| curve.summarise(|losses| losses[index]).0).collect();
-        let best =
-            (0..=last).fold(0, |best, index| if means[index] < means[best] { index } else { best });
+        let (best, least, has_risen) = curve.minimum(last);
+        let has_turned = has_risen && *size >= COSTLY_SIZE.min(self.n_rows / 2);
         let is_inside = last - best >= STEPS_PAST_MINIMUM;
-        let (rise, error) = curve.summarise(|losses| losses[last] - losses[best]);
-        let has_turned =
-            is_inside && rise > 2.0 * error && size >= COSTLY_SIZE.min(self.n_rows / 2);
-        has_turned
-            || (is_inside && last as f64 >= STEPS)
-            || path[last].loss < SATURATION * means[best]
+        (is_inside && (has_turned || last as f64 >= STEPS)) || *loss < SATURATION * least
     }
 }

@@ -6,7 +6,7 @@ mod held_out;
 mod source;
 
 pub use driver::{Outcome, Track, fit_paths};
-pub use grid::Grid;
+pub use grid::{AutomaticGrid, Curve, Grid, Point};
 pub use source::{Data, Source, Split};
 
 use crate::penalty::TermOptions;

@@ -7,7 +7,7 @@ use super::root::RootSearch;
 use super::screen::{Screen, best, by_score};
 use super::working_set::{WorkingSet, Yardstick};
 use super::{Settings, Solution};
-use crate::penalty::{Coupling, TermOptions};
+use crate::penalty::{Coupling, Shape, TermOptions};
 use crate::sample::Sample;
 use crate::{Result, runtime};
 
@@ -51,6 +51,19 @@ pub struct Fit<'a> {
     n_solved: usize,
     /// The solutions that have not been collected yet.
     pub solutions: Vec<Solution>,
+}
+
+/// The alphas to pass between `solved` and `wanted`. They are spaced up from `wanted`.
+pub fn hidden_alphas(
+    shape: Shape,
+    alpha_max: f64,
+    solved: f64,
+    wanted: f64,
+) -> impl Iterator<Item = f64> {
+    let ratio = if shape.is_convex() { CONVEX_STEP } else { NON_CONVEX_STEP };
+    let (start, aim) = (solved.min(alpha_max), wanted.max(LAST_HIDDEN_ALPHA * alpha_max));
+    let steps = if aim >= ratio * start { 1.0 } else { ((aim / start).log(ratio) - 1e-6).ceil() };
+    (1..steps as i32).rev().map(move |above| aim / ratio.powf(above.into()))
 }
 
 /// Fits the terms that are in at any alpha.
@@ -157,17 +170,13 @@ impl<'a> Fit<'a> {
         Ok(true)
     }
 
-    /// `wanted`, or a hidden alpha on the way there. Hidden alphas count up from `wanted`.
+    /// `wanted`, or a hidden alpha on the way there.
     fn step_towards(&self, wanted: f64) -> f64 {
-        let ratio = if self.set.settings.shape.is_convex() { CONVEX_STEP } else { NON_CONVEX_STEP };
-        if wanted >= ratio * self.set.alpha {
-            return wanted;
-        }
-        let aim = wanted.max(LAST_HIDDEN_ALPHA * self.level_max);
-        let steps = ((aim / self.set.alpha.min(self.level_max)).ln() / ratio.ln() - 1e-6).ceil();
         let is_smooth = !self.smooth.is_empty()
             && self.smooth.len() + self.set.terms.len() >= self.screen.gradient.len();
-        if steps > 1.0 && !is_smooth { aim / ratio.powf(steps - 1.0) } else { wanted }
+        let mut hidden =
+            hidden_alphas(self.set.settings.shape, self.level_max, self.set.alpha, wanted);
+        hidden.next().filter(|_| !is_smooth).unwrap_or(wanted)
     }
 
     fn admission_limit(&self) -> usize {

@@ -21,7 +21,7 @@ mod sweeps;
 mod working_set;
 
 pub use batch::Batch;
-pub use fit::Fit;
+pub use fit::{Fit, hidden_alphas};
 
 use crate::penalty::Shape;
 
