@@ -312,7 +312,9 @@ def test_predict_multiplies_and_finds_a_fault_under_a_zero_coefficient(shape, st
     factors = np.append(np.ones(width - 1), np.inf)
     model = Lasso(0.1, penalty_factor=factors).fit(training, training[:, 0])
     X = np.round(4 * rng.standard_normal(shape))
-    np.testing.assert_allclose(model.predict(store(X)), X @ model.coef_ + model.intercept_, atol=1e-12)
+    np.testing.assert_allclose(
+        model.predict(store(X)), X @ model.coef_ + model.intercept_, atol=1e-12
+    )
     for value, fault in (np.nan, "a missing value"), (-np.inf, "infinity"):
         X[-1, -1] = value
         with pytest.raises(ValueError, match=f"'x{width - 1}' has {fault}.* row {len(X) - 1}$"):

@@ -361,3 +361,16 @@ def test_no_bound_rules_out_the_best_subset(seed):
         grams, products = moments[subsets[..., None], subsets[:, None]], moments[subsets, -1:]
         gains = (np.linalg.solve(grams, products) * products).sum(axis=(1, 2))
         assert losses[size] == pytest.approx(y.var() - gains.max())
+
+
+@pytest.mark.parametrize("folds", [4, "loo"])
+def test_a_wide_elastic_net_with_no_lasso_part_equals_the_iterated_one(folds):
+    X, y = simulate(16, 40)
+    rule = riata.CV(folds, alphas=[3.0, 0.3])
+    direct, iterated = (
+        riata.ElasticNet(rule, l1_ratio=0, bounds=bounds, tol=1e-8).fit(X, y)
+        for bounds in (None, (-1e9, 1e9))
+    )
+    np.testing.assert_allclose(direct.cv_.mean, iterated.cv_.mean, rtol=1e-7)
+    np.testing.assert_allclose(direct.coef_, iterated.coef_, atol=1e-8)
+    assert direct.path_.iterations.max() == 1

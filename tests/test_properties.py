@@ -21,7 +21,7 @@ from sklearn.exceptions import ConvergenceWarning
 N_DRAWS = 150 * int(os.environ.get("RIATA_DRAWS", "1"))
 # Seeds that have found a fault. Changing how problems are drawn makes them meaningless.
 REGRESSIONS = [22, 413, 441, 506, 573, 1726, 1869, 2025, 2192, 2363, 2543, 3290, 3402, 4590, 4885]
-REGRESSIONS += [7147, 8397, 9356, 10935, 11566, 12287, 12378, 13097, 13166]
+REGRESSIONS += [5951, 7147, 7810, 8397, 9356, 10935, 11566, 12287, 12378, 13036, 13097, 13166]
 
 CLASSES = {
     "Lasso": [{}],

@@ -13,6 +13,7 @@ import warnings
 from importlib.util import find_spec
 
 import numpy as np
+import scipy.sparse as sp
 from scipy.special import expit
 from solvers import SOLVERS, THREADS, Fit, moments
 from threadpoolctl import threadpool_limits
@@ -58,7 +59,8 @@ def fastest(solver: str, job: Workload, alphas: np.ndarray) -> Fit:
 def compare(name: str, peers: list[str], seed: int) -> str:
     job = WORKLOADS[name](np.random.default_rng(seed))
     alphas = alpha_grid(job)
-    peers = [peer for peer in peers if not (job.logistic and peer in ("sklearn", "celer"))]
+    unable = ["sklearn", "celer"] * job.logistic + ["pycasso"] * sp.issparse(job.X)
+    peers = [peer for peer in peers if peer not in unable]
     fits = {solver: fastest(solver, job, alphas) for solver in ["riata", *peers]}
     ours = fits.pop("riata")
     cells = [
@@ -90,6 +92,8 @@ if __name__ == "__main__":
     print("| Workload | Rows x terms | riata, s | KKT | Fastest peer | Its s | Its KKT | Ratio |")
     print("|---|---|--:|--:|---|--:|--:|--:|")
     with threadpool_limits(THREADS):
+        # Imports and the start of worker processes stay off the clock.
+        compare("hitters", peers, args.seed)
         for name in (name for given in args.workloads for name in sets.get(given, [given])):
             try:
                 print(compare(name, peers, args.seed), flush=True)

@@ -11,6 +11,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -117,6 +118,26 @@ def fit_adelie(job: Workload, alphas: np.ndarray) -> Fit:
     return Fit(time.perf_counter() - start, loss / len(job.y), coefs.toarray() / scale, intercepts)
 
 
+def fit_pycasso(job: Workload, alphas: np.ndarray) -> Fit:
+    """Folds in threads, since it has no CV of its own. A path that stops early stays there."""
+    import pycasso
+
+    start = time.perf_counter()
+    Z, family = job.design(), "binomial" if job.logistic else "gaussian"
+
+    def path(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        solver = pycasso.Solver(Z[rows], job.y[rows], lambdas=alphas, family=family)
+        solver.train()
+        reached = np.minimum(np.arange(len(alphas)), len(solver.coef()["beta"]) - 1)
+        coefs, intercepts = (solver.coef()[name][reached] for name in ("beta", "intercept"))
+        return coefs, intercepts, total_loss(job, ~rows, Z[~rows] @ coefs.T + intercepts)
+
+    with ThreadPoolExecutor(THREADS) as pool:
+        paths = list(pool.map(path, [job.folds != k for k in range(job.n_folds + 1)]))
+    loss = sum(own[2] for own in paths) / len(job.y)
+    return Fit(time.perf_counter() - start, loss, *paths[-1][:2])
+
+
 def fit_lasso_cv(module: str) -> Callable[[Workload, np.ndarray], Fit]:
     def fit(job: Workload, alphas: np.ndarray) -> Fit:
         from importlib import import_module
@@ -139,6 +160,7 @@ SOLVERS = {
     "riata": fit_riata,
     "glmnet": fit_glmnet,
     "adelie": fit_adelie,
+    "pycasso": fit_pycasso,
     "sklearn": fit_lasso_cv("sklearn.linear_model"),
     "celer": fit_lasso_cv("celer"),
 }

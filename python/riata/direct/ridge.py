@@ -11,13 +11,25 @@ from riata._runtime import blas_threads
 from riata._types import Bools, Floats, Ints
 from riata.direct.moments import MomentSamples
 from riata.direct.samples import Fold, each_fold, gather, penalty_units
-from riata.direct.spectra import GramRidge, KernelRidge
+from riata.direct.spectra import GRADED, GramRidge, KernelRidge, penalised_variances
 from riata.engine import Paths, Request, Split
 from riata.least_squares import Span
 from riata.problem import Problem
 from riata.results.path import Path
 
 _N_ALPHAS = 100
+# With more rows and more terms than this, iterating is quicker than decomposing.
+_LARGEST_DECOMPOSITION = 4000
+
+
+def can_decompose(problem: Problem, request: Request) -> bool:
+    if request.bounds is not None or min(problem.n_rows, problem.n_terms) > _LARGEST_DECOMPOSITION:
+        return False
+    if problem.n_terms <= problem.n_rows:
+        return True
+    # In a kernel, a few very large terms would round the others away.
+    sizes = penalised_variances(problem, request)
+    return not len(sizes) or bool(sizes.max() <= GRADED * np.median(sizes) * len(sizes))
 
 
 def _grid(values: Floats) -> Floats:
@@ -31,7 +43,9 @@ def solve_ridge(problem: Problem, request: Request, splits: Sequence[Split]) -> 
     """The path on all rows, and each split's held-out losses."""
     is_tall = problem.n_terms <= problem.n_rows
     work = min(problem.n_terms, problem.n_rows) ** 2 * problem.n_terms
-    has_shortcut = _leaves_one_out(problem, splits) and not request.fold_factors
+    # The shortcut keeps the scales of all rows, which only `Ridge` says that it does.
+    may_keep_scales = request.penalty[0] == "ridge" and not request.fold_factors
+    has_shortcut = may_keep_scales and _leaves_one_out(problem, splits)
     samples = MomentSamples(problem, () if has_shortcut else splits) if is_tall else None
     with blas_threads(problem.threads, work + has_shortcut * problem.n_rows * problem.n_terms**2):
         fit = (

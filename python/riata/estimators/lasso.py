@@ -1,16 +1,19 @@
 """The lasso, the square-root lasso and the elastic net."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from riata._checks import require_number
-from riata.engine import Request
+from riata.direct.ridge import can_decompose, solve_ridge
+from riata.engine import Paths, Request, Split
 from riata.estimators.penalised import Penalised, PenalisedRegressor
 from riata.problem import Problem
 from riata.rules import Rule, Selection
+from riata.streams.problem import StreamedProblem
 
 
 class Lasso(PenalisedRegressor):
@@ -77,3 +80,11 @@ class ElasticNet(PenalisedRegressor, Mixed):
         self, alpha: float | str | Rule = "cv", *, l1_ratio: Any = 0.5, **shared: Any
     ) -> None:
         super().__init__(alpha, l1_ratio=l1_ratio, **shared)
+
+    def _solve(self, problem: Problem, request: Request, splits: Sequence[Split]) -> Paths:
+        # Descent on every one of more terms than rows is far slower than ridge's kernel.
+        is_wide = problem.n_terms > problem.n_rows and not isinstance(problem, StreamedProblem)
+        is_ridge = request.penalty[1] == 0 and (request.alphas is None or request.alphas.any())
+        if is_wide and is_ridge and can_decompose(problem, request):
+            return solve_ridge(problem, request, splits)
+        return super()._solve(problem, request, splits)

@@ -28,18 +28,17 @@ impl Descent {
     /// Shortens later steps. Gradients come from the data, so the solution stays what it was.
     pub fn damp(&mut self, damping: f64) {
         self.gram.add_to_diagonal(damping);
-        self.newton = Newton::default();
+        *self = Self { gram: std::mem::take(&mut self.gram), ..Self::default() };
     }
 
     /// Moves `point` until its violation is within `excess` times the tolerance. Returns the sweeps
     /// and steps taken.
     pub fn minimise(&mut self, set: &WorkingSet, point: Point, excess: f64) -> Result<usize> {
-        let (model, budget) =
-            (set.model(), set.settings.max_iterations.saturating_sub(set.iterations));
+        let model = set.model();
+        let budget =
+            set.settings.max_iterations.saturating_sub(set.iterations).min(UNCHECKED_STEPS);
         match set.options.coupling {
-            Coupling::None => {
-                self.newton.minimise(&self.gram, &model, point, excess, budget.min(UNCHECKED_STEPS))
-            }
+            Coupling::None => self.newton.minimise(&self.gram, &model, point, excess, budget),
             Coupling::Groups(groups) => {
                 let (groups, (coefs, gradient)) = (set.group_model(groups), point);
                 if let Some(guess) = &set.guess {

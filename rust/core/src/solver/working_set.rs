@@ -195,13 +195,17 @@ impl<'a> WorkingSet<'a> {
             let coefs = self.minimise_model(gradient, 1.0)?;
             let before = std::mem::take(&mut self.coefs);
             self.move_to(coefs)?;
-            if self.excess() <= 1.0 {
+            let excess = self.excess();
+            if excess <= 1.0 {
                 return Ok(());
             }
             // Rounding can leave the Gram matrix of dependent terms with no minimum.
             let limit = (loss + self.model().value(&before)) * (1.0 + 1e-9) + 1e-9 * spread.powi(2);
-            let has_descended = self.sample.loss() + self.model().value(&self.coefs) <= limit;
-            if !has_descended && matches!(self.options.coupling, Coupling::None) {
+            let is_sound = match self.options.coupling {
+                Coupling::None => self.sample.loss() + self.model().value(&self.coefs) <= limit,
+                _ => excess.is_finite(),
+            };
+            if !is_sound {
                 self.move_to(before)?;
                 self.descent.damp(damping);
                 damping *= 100.0;
