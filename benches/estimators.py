@@ -3,7 +3,7 @@
     python benches/estimators.py [--also PYTHON] [--size small|large] [--verbose] [CASE ...]
 
 Everyone gets the same data, five folds and grid, standardises within each fold, and fits all rows
-too. Times are the best of up to five runs, after a warm-up. "Loss gap" is riata's least held-out
+too. Times are the best in half a second of runs, after a warm-up. "Loss gap" is riata's least held-out
 loss over the peer's, less 1. Peers that are not installed are skipped; `--also` names a second
 Python to look for them in, and the variable RSCRIPT names R's Rscript.
 """
@@ -168,7 +168,7 @@ def sklearn_leave_one_out(X, y, alphas, folds):
 def timed(run):
     """The least seconds, and the result."""
     times = []
-    while len(times) < 5 and sum(times) < (1.5 if len(times) < 2 else 0.5):
+    while len(times) < 100 and sum(times) < (1.5 if len(times) < 2 else 0.5):
         start = time.perf_counter()
         result = run()
         times.append(time.perf_counter() - start)

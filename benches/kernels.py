@@ -30,19 +30,22 @@ def linear(X):
 
 def kernels():
     """One thread each. Only the products that are wanted count as riata's work."""
-    square = rng.standard_normal((2000, 2000))
-    peak = 2 * 2000**3 / best(lambda: square @ square, 3)
-    print(f"NumPy matrix product: {peak / 1e9:.0f} GFLOP/s")
+    peaks = {}
+    for precision in "single", "double":
+        square = rng.standard_normal((2000, 2000)).astype(precision)
+        peaks[precision] = 2 * 2000**3 / best(partial(np.matmul, square, square), 3)
+        print(f"NumPy matrix product, {precision}: {peaks[precision] / 1e9:.0f} GFLOP/s")
 
-    def report(name, flops, seconds):
-        print(f"{name}: {flops / seconds / 1e9:.0f} GFLOP/s, {flops / seconds / peak:.0%}")
+    def report(name, flops, seconds, precision="double"):
+        rate = flops / seconds
+        print(f"{name}, {precision}: {rate / 1e9:.0f} GFLOP/s, {rate / peaks[precision]:.0%}")
 
     for n, d in (5000, 200), (2000, 1000):
         X, pairs = np.asfortranarray(rng.standard_normal((n, d))), np.triu_indices(d)
         design = _core.Design(n, [X], None, np.column_stack(pairs).astype(np.int32))
-        for rough, kind in (True, "as the solver runs it"), (False, "in double precision"):
-            seconds = best(lambda s=design.scan, v=X[:, 0], rough=rough: s([v], rough=rough))
-            report(f"Lazy scan of {n} x {d} inputs, {kind}", 2 * n * design.n_terms, seconds)
+        for precision in peaks:
+            seconds = best(partial(design.scan, [X[:, 0]], rough=precision == "single"), 20)
+            report(f"Lazy scan of {n} x {d} inputs", 2 * n * design.n_terms, seconds, precision)
     X, rows = rng.standard_normal((50_000, 400)), np.arange(50_000, dtype=np.uint32)
     seconds = best(lambda: linear(X).moments(np.arange(400), [], np.ones(len(X)), [rows]), 3)
     report("Gram matrix of 50,000 x 400", len(X) * 400 * 401, seconds)

@@ -10,7 +10,7 @@ from scipy.linalg import qr, solve_triangular
 from riata._limits import require_magnitude, require_memory
 from riata._types import Floats, Ints
 from riata.problem import Problem
-from riata.results.path import Path
+from riata.results.path import Path, spread_out
 from riata.streams.problem import StreamedProblem
 from riata.streams.regression import regress
 
@@ -83,8 +83,7 @@ def fit_least_squares(problem: Problem, terms: Ints) -> Path:
         if isinstance(problem, StreamedProblem)
         else _regress(problem, terms)
     )
-    coefs = np.zeros((1, problem.n_terms))
-    coefs[0, used] = values
+    coefs = spread_out(values[:, None], used, problem.n_terms)
     return Path.exact(np.zeros(1), coefs, np.array([intercept]), np.array([loss]))
 
 

@@ -12,7 +12,6 @@ from dataclasses import replace
 from functools import cache
 
 import numpy as np
-import scipy.sparse as sp
 
 from riata import _core
 from riata._limits import require_memory
@@ -23,7 +22,7 @@ from riata.direct.samples import Fold, each_fold, gather, held_weight, penalty_u
 from riata.direct.spectra import GramRidge, KernelRidge
 from riata.engine import LASSO, Paths, Request, Split
 from riata.problem import Problem
-from riata.results.path import Path
+from riata.results.path import Path, spread_out
 
 
 def _lasso_part(request: Request, n_terms: int, fold: int | None) -> Request:
@@ -89,7 +88,7 @@ class _GramLava:
             once, slopes = profiled[np.ix_(used, used)], self.loadings[:, used] / shifted[:, None]
             twice = once - request.penalty[1] * slopes.T @ slopes
             dof = _degrees_of_freedom(sparse, self.ridge.values / shifted, once, twice)
-        whole = sp.csr_array(coefs.T)
+        whole = spread_out(coefs, np.arange(self.n_terms), self.n_terms)
         return replace(sparse, coefs=whole, intercepts=intercepts, losses=losses, dof=dof)
 
 
@@ -140,7 +139,7 @@ class _KernelLava:
             columns = ridge.roots * columns[ridge.rows]
             left = columns - (ridge.vectors * hats) @ (ridge.vectors.T @ columns)
             dof = _degrees_of_freedom(sparse, hats, columns.T @ left, left.T @ left)
-        whole = sp.csr_array(coefs)
+        whole = spread_out(coefs.T, np.arange(problem.n_terms), problem.n_terms)
         return replace(sparse, coefs=whole, intercepts=intercepts, losses=losses, dof=dof)
 
 

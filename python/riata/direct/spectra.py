@@ -11,7 +11,6 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
-import scipy.sparse as sp
 
 from riata._types import Floats, Ints
 from riata.direct.kernel import ScaledTerms
@@ -27,7 +26,7 @@ from riata.direct.samples import (
 from riata.engine import Request, Split
 from riata.least_squares import Span
 from riata.problem import Problem
-from riata.results.path import Path
+from riata.results.path import Path, spread_out
 
 # Squares that differ by more than this lose too many digits in one eigendecomposition.
 GRADED = 1e7
@@ -184,12 +183,6 @@ def _path(
     kkt: Floats,
     n_terms: int,
 ) -> Path:
-    order, count = np.argsort(fit.terms, kind="stable"), len(alphas)
-    terms = fit.terms[order].astype(np.int32)
-    values = (coefs[order] if len(fit.free) else coefs).T.ravel()
-    starts = (np.arange(count + 1) * len(terms)).astype(np.min_scalar_type(-len(values) - 2**16))
-    matrix = sp.csr_array((values, np.tile(terms, count), starts), shape=(count, n_terms))
-    matrix.eliminate_zeros()
     dof = fit.n_free + (fit.values[:, None] / (fit.values[:, None] + alphas)).sum(axis=0)
-    path = Path.exact(alphas, np.zeros((count, 0)), intercepts, losses)
-    return replace(path, coefs=matrix, kkt=kkt, dof=dof)
+    path = Path.exact(alphas, spread_out(coefs, fit.terms, n_terms), intercepts, losses)
+    return replace(path, kkt=kkt, dof=dof)

@@ -1,12 +1,10 @@
 """Least squares on subsets of the terms: a path over sizes, and the exact search for the best."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from math import comb
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
 from riata import _core
 from riata._limits import TooLargeError
@@ -15,7 +13,7 @@ from riata.direct.moments import Covariances, MomentSamples, eigenpairs
 from riata.direct.samples import Fold, divide_terms, gather
 from riata.engine import Paths, Request, Split
 from riata.problem import Problem
-from riata.results.path import Path
+from riata.results.path import Path, spread_out
 
 # Standardised terms with a singular value below this depend on each other.
 _DEPENDENT = 1e-6
@@ -39,7 +37,9 @@ def at_sizes(models: Sequence[Model], sizes: range) -> list[Model]:
 
 def tabulate(models: Sequence[Model]) -> tuple[Ints, Floats, Floats]:
     """The terms that any model uses, their coefficients as terms by models, and the intercepts."""
-    terms, places = np.unique(np.concatenate([m.terms for m in models]), return_inverse=True)
+    listed = np.concatenate([model.terms for model in models])
+    terms = np.array(sorted(set(listed.tolist())), dtype=np.int64)
+    places = terms.searchsorted(listed)
     owners = np.repeat(np.arange(len(models)), [len(model.terms) for model in models])
     coefs = np.zeros((len(terms), len(models)))
     coefs[places, owners] = np.concatenate([model.coefs for model in models])
@@ -50,8 +50,7 @@ def path_of(models: Sequence[Model], n_terms: int) -> Path:
     """The path whose alphas are the sizes 0, 1, ..."""
     terms, coefs, intercepts = tabulate(models)
     losses, sizes = np.array([model.loss for model in models]), np.arange(float(len(models)))
-    path = Path.exact(sizes, np.zeros((len(models), 0)), intercepts, losses)
-    return replace(path, coefs=sp.csr_array(coefs.T)).widened(terms, n_terms)
+    return Path.exact(sizes, spread_out(coefs, terms, n_terms), intercepts, losses)
 
 
 def solve_best_subsets(problem: Problem, request: Request, splits: Sequence[Split]) -> Paths:

@@ -40,11 +40,13 @@ class Path:
     """The point that the estimator chose."""
 
     @classmethod
-    def exact(cls, alphas: Floats, coefs: Floats, intercepts: Floats, losses: Floats) -> Path:
+    def exact(
+        cls, alphas: Floats, coefs: sp.csr_array[np.float64], intercepts: Floats, losses: Floats
+    ) -> Path:
         """The path of a direct solver, which has nothing to iterate."""
         zeros = np.zeros(len(alphas))
         ones = np.ones(len(alphas), dtype=np.int64)
-        return cls(alphas, sp.csr_array(coefs), intercepts, losses, zeros, ones, zeros > 0)
+        return cls(alphas, coefs, intercepts, losses, zeros, ones, zeros > 0)
 
     def plot(self, *, n_names: int = 10, ax: Axes | None = None) -> Axes:
         """Draw the standardised coefficients, naming the `n_names` terms that lead."""
@@ -79,3 +81,14 @@ class Path:
         """This path over sorted `terms`, as one over all `n_terms`."""
         arrays = self.coefs.data, terms[self.coefs.indices], self.coefs.indptr
         return replace(self, coefs=sp.csr_array(arrays, shape=(len(self.alphas), n_terms)))
+
+
+def spread_out(coefs: Floats, terms: Ints, n_terms: int) -> sp.csr_array[np.float64]:
+    """`Path.coefs`, from a row for each of `terms` and a column for each alpha."""
+    order, count = terms.argsort(kind="stable"), coefs.shape[1]
+    values = (coefs if (np.diff(terms) > 0).all() else coefs[order]).T.flatten()
+    starts = (np.arange(count + 1) * len(terms)).astype(np.min_scalar_type(-len(values) - 2**16))
+    places = np.tile(terms[order].astype(np.int32), count)
+    matrix = sp.csr_array((values, places, starts), shape=(count, n_terms))
+    matrix.eliminate_zeros()
+    return matrix
