@@ -3,9 +3,9 @@
     python benches/estimators.py [--also PYTHON] [--size small|large] [--verbose] [CASE ...]
 
 Everyone gets the same data, five folds and grid, standardises within each fold, and fits all rows
-too. Times are the best in half a second of runs, after a warm-up. "Loss gap" is riata's least held-out
-loss over the peer's, less 1. Peers that are not installed are skipped; `--also` names a second
-Python to look for them in, and the variable RSCRIPT names R's Rscript.
+too. Times are the best in half a second of runs, after a warm-up. "Loss gap" is riata's least
+held-out loss over the peer's, less 1. Peers that are not installed are skipped; `--also` names a
+second Python to look for them in, and the variable RSCRIPT names R's Rscript.
 """
 
 import argparse

@@ -21,7 +21,7 @@ def best(job):
 
 print("| Rows x terms | Leave-one-out, s | Separate paths, s | Ratio |")
 print("|---|--:|--:|--:|")
-for n, p in (263, 19), (2000, 50), (71, 4000), (300, 1000):
+for n, p in (250, 20), (2000, 50), (71, 4000), (300, 1000):
     job = dense(np.random.default_rng(0), n, p, rho=0.5)
     alphas = alpha_grid(job)
     model = Lasso(CV("loo", alphas=alphas), n_jobs=1)
