@@ -376,6 +376,18 @@ def test_a_refilled_buffer_is_an_error():
         Lasso().fit(Chunks(refill), "x3")
 
 
+def test_a_refilled_sparse_buffer_is_copied():
+    X, buffer = simulate(3000, 4)[0], sp.csc_array(np.ones((100, 4)))
+
+    def refill():
+        for piece in np.split(X, 30):
+            buffer.data[:] = piece.ravel(order="F")
+            yield buffer
+
+    expected = Lasso(0.01).fit(X, "x3").coef_
+    np.testing.assert_allclose(Lasso(0.01).fit(Chunks(refill), "x3").coef_, expected, atol=1e-9)
+
+
 def spoilt(column, value):
     """The data with one bad value at row 200, which changes the dtype of that chunk alone."""
     tables = pieces(DATA)

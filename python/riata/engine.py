@@ -122,7 +122,7 @@ class Paths:
                 (raw["coefs"], raw["terms"], raw["starts"]), (len(alphas), n_terms)
             )
             names = "intercepts", "losses", "kkt", "iterations", "saturated"
-            return Path(alphas, coefs, *(raw[name] for name in names), deviations=deviations)
+            return Path(alphas, coefs, deviations=deviations, **{name: raw[name] for name in names})
 
         shape = len(weights), len(alphas)
         losses, kkt = answer["fold_losses"].reshape(shape), answer["fold_kkt"].reshape(shape)

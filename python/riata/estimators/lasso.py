@@ -83,7 +83,7 @@ class ElasticNet(PenalisedRegressor, Mixed):
 
     def _solve(self, problem: Problem, request: Request, splits: Sequence[Split]) -> Paths:
         # Descent on every one of more terms than rows is far slower than ridge's kernel.
-        is_wide = problem.n_terms > problem.n_rows and not isinstance(problem, StreamedProblem)
+        is_wide = not isinstance(problem, StreamedProblem) and problem.n_terms > problem.n_rows
         is_ridge = request.penalty[1] == 0 and (request.alphas is None or request.alphas.any())
         if is_wide and is_ridge and can_decompose(problem, request):
             return solve_ridge(problem, request, splits)

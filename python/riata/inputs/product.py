@@ -10,6 +10,8 @@ from riata._runtime import threads_for
 from riata._types import Floats
 from riata.inputs.sources import as_block
 
+_COMPRESSED = sp.csr_array, sp.csr_matrix, sp.csc_array, sp.csc_matrix
+
 
 def finite_product(X: Any, coefs: Floats, n_jobs: int | None) -> Floats | None:
     """`X @ coefs`, or None if X needs reading as a table, or has a fault for that to name.
@@ -17,7 +19,7 @@ def finite_product(X: Any, coefs: Floats, n_jobs: int | None) -> Floats | None:
     Zero times NaN or infinity is NaN, so a finite product vouches for all of X.
     """
     is_dense = type(X) in (np.ndarray, np.memmap)
-    is_sparse = not is_dense and sp.issparse(X) and X.format in ("csr", "csc")
+    is_sparse = isinstance(X, _COMPRESSED)
     if not (is_dense or is_sparse) or X.shape[1:] != coefs.shape or not X.shape[0]:
         return None
     if is_sparse and X.dtype.kind in "iuf" and X.dtype.itemsize <= coefs.itemsize:

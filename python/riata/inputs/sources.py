@@ -93,7 +93,7 @@ class SparseSource(Source):
             own = own.copy() if matrix.format == "csc" else own
             own.sum_duplicates()
             own.eliminate_zeros()
-        self.matrix = own.astype(np.float64, copy=False)
+        self.matrix: sp.csc_array[np.float64] = own.astype(np.float64, copy=False)
         self.shape = matrix.shape
 
     @cached_property

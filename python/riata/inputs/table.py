@@ -295,8 +295,8 @@ class Table:
         wanted[places] = True
         if len(unread := (wanted & (self._block_of < 0)).nonzero()[0]):
             with np.errstate(all="ignore"):
-                blocks = self._source.blocks(unread)
-            for block, held in blocks:
+                loaded = self._source.blocks(unread)
+            for block, held in loaded:
                 self._block_of[held], self._offset[held] = len(self._blocks), np.arange(len(held))
                 self._blocks.append(block)
         blocks, numbers = self._borrow(places)

@@ -6,6 +6,7 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 from narwhals.dependencies import is_pandas_dataframe
 
 from riata._runtime import blas_threads
@@ -80,7 +81,9 @@ class LocalStream(Stream):
 
     def _chunk(self, table: Any, first_row: int, first_weighted: int) -> Chunk:
         given = {role: rows_of(v, first_row, table.shape[0]) for role, v in self._given.items()}
-        return Chunk(table, given, first_row, first_weighted)
+        # Tables borrow such a matrix, and no glimpse of it would show that it was refilled.
+        is_borrowed = isinstance(table, sp.csc_array | sp.csc_matrix)
+        return Chunk(table.copy() if is_borrowed else table, given, first_row, first_weighted)
 
 
 def _glimpse(table: Any) -> str:

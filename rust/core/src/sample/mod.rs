@@ -23,7 +23,7 @@ use crate::linalg::Gram;
 /// Both kinds keep their own data on each term of the working set, in the order of admission.
 #[derive(Clone)]
 pub enum Sample<'a> {
-    Rows(RowSample<'a>),
+    Rows(Box<RowSample<'a>>),
     /// Least squares on tall data, which never looks at a row again.
     Moments(MomentSample<'a>),
 }

@@ -205,7 +205,7 @@ impl<'a> Source<'a> {
         ensure(weightings.iter().all(|w| w.total > 0.0), "a training set has no weight")?;
         let scales = Scales::of(data.design, &weightings.iter().collect::<Vec<_>>())?;
         let of_rows = |(weighting, scales)| {
-            Sample::Rows(RowSample::new(data.design, data.response, weighting, scales))
+            Sample::Rows(Box::new(RowSample::new(data.design, data.response, weighting, scales)))
         };
         Ok(weightings.into_iter().zip(scales).map(of_rows).collect())
     }

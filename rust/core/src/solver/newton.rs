@@ -4,8 +4,8 @@
 //! Cholesky factor of their Gram matrix then gives the direction to the minimum on that face. The
 //! line search is exact and bends at each kink, so every step lowers the objective. The factor may
 //! therefore be stale, as it is when a ridge term moves with alpha; it then preconditions
-//! conjugate gradients. It includes the negative curvature of SCAD and MCP until some face turns out
-//! not to be convex.
+//! conjugate gradients. It includes the negative curvature of SCAD and MCP until some face turns
+//! out not to be convex.
 
 use super::conjugate::Conjugate;
 use crate::Result;

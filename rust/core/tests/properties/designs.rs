@@ -16,14 +16,14 @@ pub struct BlockRecipe {
 #[derive(Clone, Debug)]
 pub struct Recipe {
     pub n_rows: usize,
-    blocks: Vec<BlockRecipe>,
-    n_sparse: usize,
-    density: f64,
-    degree: usize,
+    pub blocks: Vec<BlockRecipe>,
+    pub n_sparse: usize,
+    pub density: f64,
+    pub degree: usize,
     /// About how many terms are kept, of all the products up to that degree.
-    n_terms: usize,
+    pub n_terms: usize,
     /// The share of atoms that are constant, repeated, badly scaled and so on.
-    degenerate: f64,
+    pub degenerate: f64,
     pub seed: u64,
 }
 
