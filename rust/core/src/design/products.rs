@@ -16,9 +16,9 @@ use super::halves::{Blocks, Halves};
 use super::scan::{Pass, place};
 use crate::Result;
 use crate::error::filled;
-use crate::linalg::Wide;
 use crate::linalg::cross::{LEFTS_AT_ONCE, RIGHTS_AT_ONCE, Real, add_cross};
 use crate::linalg::vector::{add_scaled, largest};
+use crate::linalg::{Wide, vectorised};
 use crate::runtime::{self, pieces};
 
 const TILE_LEFTS: usize = 12 * LEFTS_AT_ONCE;
@@ -48,6 +48,8 @@ struct Tile {
     rights: Range<usize>,
     /// For each group of lefts, the rights that it needs, counted from the tile's first.
     needs: Vec<Range<usize>>,
+    /// The rights that equal its lefts, as far as there are any.
+    twins: Vec<usize>,
     terms: Vec<u32>,
     /// Where each term lies in the tile: its left and its right.
     entries: Vec<(u16, u16)>,
@@ -119,7 +121,9 @@ impl Products {
         for (index, (terms, entries)) in grid.into_iter().enumerate().filter(|e| !e.1.0.is_empty())
         {
             let corner = (index / across * TILE_LEFTS, index % across * TILE_RIGHTS);
-            let tile = Tile::around(corner, terms, entries);
+            let mut tile = Tile::around(corner, terms, entries);
+            let twin = |left: &Vec<u32>| rights.binary_search(left).ok();
+            tile.twins = lefts[tile.lefts.clone()].iter().map_while(twin).collect();
             if (tile.terms.len() as f64) < LEAST_FILL * tile.area() as f64 {
                 scattered.extend(tile.terms);
             } else {
@@ -212,7 +216,14 @@ impl Tile {
             *own = own.start.min(right as usize)..own.end.max(right as usize + 1);
         }
         let rights = corner.1 + first as usize..corner.1 + last as usize + 1;
-        Self { lefts: corner.0..corner.0 + n_lefts, rights, needs, terms, entries }
+        Self {
+            lefts: corner.0..corner.0 + n_lefts,
+            rights,
+            needs,
+            twins: Vec::new(),
+            terms,
+            entries,
+        }
     }
 
     /// About how many entries are computed.
@@ -230,6 +241,32 @@ struct Scan<'a> {
 }
 
 impl Scan<'_> {
+    fn place_of(&self, block: usize, right: usize) -> usize {
+        (block * self.products.rights.len() + right) * self.blocks.lines
+    }
+
+    /// A tile's lefts on one block, times the vector.
+    fn write_lefts<T: Real>(&self, tile: &Tile, block: usize, out: &mut [Wide]) {
+        let (rows, lefts) = (self.blocks.rows(block), &self.products.lefts[tile.lefts.clone()]);
+        let (columns, twins) = (out.chunks_mut(self.blocks.lines), &tile.twins);
+        let Some(kept) = self.kept.filter(|_| twins.len() == lefts.len()) else {
+            return self.halves.write::<T>(lefts, rows, Some(self.vector), columns);
+        };
+        // The kept copy is half the traffic.
+        let mut weights: Vec<f32> = self.vector[rows].iter().map(|&value| value as f32).collect();
+        weights.resize(self.blocks.lines * size_of::<Wide>() / size_of::<f32>(), 0.0);
+        vectorised(
+            #[inline(always)]
+            || {
+                for (column, &twin) in columns.zip(twins) {
+                    let values: &[f32] = bytemuck::cast_slice(&kept[self.place_of(block, twin)..]);
+                    let pairs = bytemuck::cast_slice_mut::<_, f32>(column).iter_mut().zip(values);
+                    pairs.zip(&weights).for_each(|((out, value), weight)| *out = value * weight);
+                }
+            },
+        );
+    }
+
     /// The sums of a tile's terms over some blocks.
     fn sums<T: Real>(&self, tile: &Tile, blocks: Range<usize>) -> Result<Vec<f64>> {
         let (Self { products, halves, .. }, lines) = (self, self.blocks.lines);
@@ -239,12 +276,12 @@ impl Scan<'_> {
         let mut made = vec![Wide::default(); RIGHTS_AT_ONCE * lines];
         for block in blocks {
             runtime::checkpoint()?;
-            let (rows, own) = (self.blocks.rows(block), &products.lefts[tile.lefts.clone()]);
-            halves.write::<T>(own, rows.clone(), Some(self.vector), lefts.chunks_mut(lines));
+            let rows = self.blocks.rows(block);
+            self.write_lefts::<T>(tile, block, &mut lefts);
             for first in (0..width).step_by(RIGHTS_AT_ONCE) {
                 let right = tile.rights.start + first;
                 let rights = match self.kept {
-                    Some(kept) => &kept[(block * products.rights.len() + right) * lines..],
+                    Some(kept) => &kept[self.place_of(block, right)..],
                     None => {
                         let own = &products.rights[right..];
                         halves.write::<T>(own, rows.clone(), None, made.chunks_mut(lines));
