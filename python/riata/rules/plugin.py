@@ -31,6 +31,8 @@ from riata.streams.problem import StreamedProblem
 _INITIAL_TERMS = 5
 # A term is rare if its kurtosis is that of an indicator of under this share and number of rows.
 _RARE_SHARE, _RARE_ROWS = 0.05, 50
+# The default margin `c` covers robust loadings down to this share of the iid ones.
+_HARMLESS_SHARE = 0.9
 _DRAWS = 2000
 # Below this share of y's own deviation, residuals are rounding, and cannot set a penalty.
 _LEAST_NOISE = 1e-7
@@ -102,17 +104,12 @@ class PlugIn(Rule):
             factors[kept] = factors[first] = 0
             fit = problem.solve(Request(factors=factors).at(0)).path
 
-        # A rare term fits its own few rows. That shrinks the robust loadings of all terms on those
-        # rows until even noise would select them, so the first are then at least the iid ones.
-        is_overfitted = robust and self.initial is None and _has_rare(first, scores, problem.n_rows)
-
         seen: set[bytes] = set()
         for _ in range(1 if request.square_root and not robust else self.max_iter):
-            loadings, sigma = scores.spread(fit)
-            if is_overfitted and not seen:
-                loadings = np.maximum(loadings, sigma * scores.deviations)
-            regression = fit, Spread(loadings, sigma)
-            loadings, alpha = self._penalty(problem, scores, regression, is_candidate, request)
+            spread = scores.spread(fit)
+            if robust and self.initial is None and not seen:
+                spread = _wary_of_rare(spread, first, scores, problem.n_rows)
+            loadings, alpha = self._penalty(problem, scores, (fit, spread), is_candidate, request)
             trial = _loaded(request, problem, loadings, alpha)
             # A refit of a likelihood may separate the data, and leave no residuals to go by.
             path = solve(problem, replace(trial, post=trial.post and is_linear), ()).path
@@ -202,9 +199,17 @@ def is_robust(errors: object, problem: Problem) -> bool:
     return robust
 
 
-def _has_rare(terms: Ints, scores: Scores, n_rows: int) -> bool:
-    least = max(1 / _RARE_SHARE, n_rows / _RARE_ROWS)
-    return bool(len(terms) and (scores.kurtoses(np.sort(terms)) > least).any())
+def _wary_of_rare(spread: Spread, terms: Ints, scores: Scores, n_rows: int) -> Spread:
+    """At least the iid loadings, if the first regression has a rare one among its `terms`.
+
+    Such a term fits its own few rows. That shrinks the robust loadings of all terms on those rows,
+    until even noise would select them.
+    """
+    iid = spread.sigma * scores.deviations
+    if not len(terms) or (spread.loadings >= _HARMLESS_SHARE * iid).all():
+        return spread
+    is_rare = scores.kurtoses(np.sort(terms)) > max(1 / _RARE_SHARE, n_rows / _RARE_ROWS)
+    return Spread(np.maximum(spread.loadings, iid), spread.sigma) if is_rare.any() else spread
 
 
 def _loaded(request: Request, problem: Problem, loadings: Floats, alpha: float) -> Request:
