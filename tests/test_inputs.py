@@ -1,118 +1,45 @@
-"""Each kind of awkward input, on every estimator, rule and design that it applies to."""
+"""Awkward input that has a right answer, on every estimator, rule and design that it applies to."""
 
 import copy
 import pickle
 import warnings
 
 import numpy as np
-import pandas as pd
 import pytest
 import riata
 import scipy.sparse as sp
+from catalogue import (
+    CROSS_VALIDATED,
+    ERROR,
+    FOLDS,
+    INFERENCE,
+    LINEAR,
+    MODELS,
+    PENALISED,
+    ROWS,
+    WEIGHTS,
+    D,
+    N,
+    X,
+    Y,
+    Z,
+    assert_usual,
+    fit,
+    frame,
+    inputs,
+    make,
+    outcome,
+    over,
+    response,
+    scales_with_y,
+    setting,
+)
 from numpy.testing import assert_allclose, assert_array_equal
-from oracles import H, h, kkt_violation, respond, simulate
-from riata import CV, SIS, Chunks, Lasso, Ridge, basis
+from oracles import H, h, kkt_violation, simulate
+from riata import CV, Chunks, Lasso, basis
 from scipy.special import xlogy
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
-
-N = 48
-# Small whole numbers, which every dtype and every shift below holds exactly.
-X = np.round(5 * simulate(N, 4, seed=3)[0])
-Z, NOISE, ERROR = np.random.default_rng(0).standard_normal((3, N))
-D = X[:, 0] / 4 + 2 * Z + NOISE
-Y = X @ [0.4, -0.3, 0.2, 0] + 0.02 * X[:, 0] * X[:, 1] + D / 2 + ERROR
-WEIGHTS = np.resize([3, 1, 0, 2], N)
-ROWS, FOLDS = np.arange(N), np.arange(N) % 3
-WIDE = basis.polynomial(4)
-
-
-def make(kind, *args, **options):
-    return getattr(riata, kind)(*args, **options)
-
-
-LINEAR = ["Lasso", "SqrtLasso", "Ridge", "ElasticNet", "AdaptiveLasso", "SCAD", "MCP", "Bridge"]
-LINEAR += ["Lava", "GroupLasso", "FusedLasso"]
-PENALISED = [*LINEAR, "LogisticLasso", "PoissonLasso"]
-OWN = {"Lava": {"ridge": 0.5}, "GroupLasso": {"groups": {"x1": "a", "x2": "a"}}}
-CROSS_VALIDATED = {
-    **{kind: make(kind, CV(3), tol=1e-7, **OWN.get(kind, {})) for kind in PENALISED},
-    "Stepwise": riata.Stepwise(CV(3)),
-    "BestSubset": riata.BestSubset(CV(3)),
-    "post": Lasso(CV(3, rule="1se"), post=True),
-    "screen": Lasso(CV(3), screen=SIS(2), tol=1e-7),
-    "products": Lasso(CV(3), basis=basis.polynomial(2), tol=1e-7),
-    "splines": Lasso(CV(3), basis=basis.spline(2), tol=1e-7),
-    "pieces": Lasso(CV(3), basis=basis.piecewise(2), tol=1e-7),
-    "wide Lasso": Lasso(CV(3), basis=WIDE, tol=1e-7),
-    "wide Ridge": Ridge(CV(3), basis=WIDE),
-    "wide Lava": riata.Lava(CV(3), ridge=0.5, basis=WIDE, tol=1e-7),
-    "wide Stepwise": riata.Stepwise(CV(3), basis=WIDE),
-}
-INFERENCE = {"DoubleLasso": riata.DoubleLasso(), "IVLasso": riata.IVLasso()}
-MODELS = {
-    **CROSS_VALIDATED,
-    **INFERENCE,
-    "plugin": Lasso("plugin", tol=1e-7),
-    "plugin SqrtLasso": riata.SqrtLasso(tol=1e-7),
-    "plugin LogisticLasso": riata.LogisticLasso("plugin", tol=1e-7),
-    "bic": Lasso("bic", tol=1e-7),
-    "aicc Ridge": Ridge("aicc"),
-    "loo Ridge": Ridge(CV("loo")),
-    "CellMeans": riata.CellMeans(),
-    "KernelRegression": riata.KernelRegression(),
-    "KNN": riata.KNN(),
-    "SeriesRegression": riata.SeriesRegression(basis.polynomial(2)),
-    "SmoothingSpline": riata.SmoothingSpline(),
-}
-
-
-def over(names, but=()):
-    return pytest.mark.parametrize("name", [name for name in names if name not in but])
-
-
-def inputs(name):
-    return X[:, :1] if name == "SmoothingSpline" else X
-
-
-def response(name):
-    return respond(MODELS[name], Y)
-
-
-def fit(name, X=None, y=None, *, rows=ROWS, options=None, **arguments):
-    """The named model, fitted to the usual data except where other data is given."""
-    if name in INFERENCE:
-        arguments.setdefault("treatment", D[rows])
-    if name == "IVLasso":
-        arguments["instruments"] = Z[rows]
-    X, y = inputs(name)[rows] if X is None else X, response(name)[rows] if y is None else y
-    return clone(MODELS[name]).set_params(**options or {}).fit(X, y, **arguments)
-
-
-def outcome(model, X):
-    """What a user takes from a fit."""
-    if hasattr(model, "effect_"):
-        return np.append(model.effect_, model.se_)
-    return getattr(model, "decision_function", model.predict)(X)
-
-
-def assert_usual(name, found, rtol=1e-5):
-    usual = outcome(fit(name), inputs(name))
-    assert np.ptp(usual) > 0
-    assert_allclose(found, usual, rtol=0, atol=rtol * np.abs(usual).max())
-
-
-def scales_with_y(name):
-    """The elastic net's two parts scale differently, and a likelihood's y has no units."""
-    return not name.endswith(("ElasticNet", "LogisticLasso", "PoissonLasso"))
-
-
-def setting(name):
-    return "size" if "size" in MODELS[name].get_params(deep=False) else "alpha"
-
-
-def frame(name):
-    return pd.DataFrame(inputs(name)).add_prefix("x")
 
 
 def test_every_estimator_is_here():
@@ -349,24 +276,6 @@ def test_a_refit_copes_with_duplicate_columns_and_with_nothing_selected(name):
     assert fit(name, options={"alpha": 1e6, "post": True}).selected_ == []
 
 
-@over(INFERENCE)
-def test_a_treatment_that_the_controls_span_is_refused(name):
-    with pytest.raises(ValueError, match="spanned by the controls"):
-        fit(name, treatment=X[:, 0] - 2 * X[:, 1])
-
-
-@over(["LogisticLasso", "plugin LogisticLasso"])
-def test_one_class_is_refused(name):
-    with pytest.raises(ValueError, match="only one class"):
-        fit(name, sample_weight=response(name))
-
-
-@over(CROSS_VALIDATED)
-def test_more_folds_than_rows_are_refused(name):
-    with pytest.raises(ValueError, match=r"more folds \(49\)"):
-        fit(name, options={setting(name): CV(N + 1)})
-
-
 # Terms are learnt once, from all rows, so a separate fit of a basis would have other terms.
 @over([name for name, model in CROSS_VALIDATED.items() if model.basis is None])
 @pytest.mark.parametrize("n_noise", [0, 36])
@@ -414,64 +323,6 @@ def test_the_schema_is_remembered(name):
             model.predict(table.assign(town="Wye"))
 
 
-@over(MODELS)
-def test_missing_and_garbled_values_are_named(name):
-    def spoilt(value, dtype):
-        column = frame(name)["x0"].astype(dtype)
-        column[[5, 9]] = value
-        return frame(name).assign(x0=column)
-
-    model = fit(name, frame(name))
-    tables = [spoilt(np.nan, float), spoilt(-np.inf, float), spoilt(pd.NA, "Int64")]
-    for table in [*tables, spoilt(None, object)]:
-        with pytest.raises(ValueError, match=r"(?s)x0.*2 rows, first at row 5"):
-            fit(name, table)
-        if name not in INFERENCE:
-            with pytest.raises(ValueError, match=r"(?s)x0.*2 rows, first at row 5"):
-                model.predict(table)
-    for argument in "y", "sample_weight":
-        with pytest.raises(ValueError, match=rf"(?s){argument}.*1 row, first at row 3"):
-            fit(name, **{argument: np.where(ROWS == 3, np.nan, response(name))})
-
-
-# To CellMeans every value is a label, and by default cuts take no column of words.
-@over(MODELS, but=["CellMeans"])
-def test_numbers_held_as_text_and_identifiers_are_named(name):
-    texts = [f"{row % 9},5" for row in ROWS], [f"id-{row}" for row in ROWS]
-    for text in texts[: 1 if name in ("splines", "pieces") else 2]:
-        with pytest.raises(ValueError, match=r"(?s)x0.*48 rows, first at row 0"):
-            fit(name, frame(name).assign(x0=text))
-
-
-@pytest.mark.parametrize("slip", ["são", "São ", "São.", "Sa\u0303o", "\uff33ão"])
-@pytest.mark.parametrize("is_streamed", [False, True])
-def test_two_spellings_of_a_level_are_refused_unless_the_factor_is_named(slip, is_streamed):
-    towns = ["São", "Aa", "aa"] * (N // 3)
-    towns[6] = slip
-    table = pd.DataFrame({"town": towns, "y": Y})
-    data = Chunks(lambda: [table[:5], table[5:]]) if is_streamed else table
-    with pytest.raises(ValueError, match=r"'town' has another spelling .* 1 row, first at row 6"):
-        Lasso(0.1).fit(data, "y")
-    assert len(Lasso(0.1, basis=basis.categorical("town")).fit(data, "y").coef_) == 4
-
-
-def test_a_file_read_with_the_wrong_separator_shows_its_columns():
-    with pytest.raises(ValueError, match=r"no column 'y'. Its columns are \['rooms;area;y'\]"):
-        Lasso().fit(pd.DataFrame({"rooms;area;y": ["3;70;1", "4;90;2"]}), "y")
-
-
-@over(MODELS)
-def test_rows_in_another_order_are_refused(name):
-    given = {"y": response(name), "sample_weight": WEIGHTS}
-    if "n_jobs" in (options := MODELS[name].get_params()) and "keep" in options:
-        given["clusters"] = ROWS // 4
-    if name in INFERENCE:
-        given["treatment"] = D
-    for argument, values in given.items():
-        with pytest.raises(ValueError, match=rf"(?s){argument}.*order"):
-            fit(name, frame(name), **{argument: pd.Series(values)[::-1]})
-
-
 @pytest.mark.parametrize("common", [-99, 0, 99])
 @pytest.mark.parametrize("terms", [basis.bins(5), basis.piecewise(5), basis.spline(5)], ids=repr)
 @over(["Lasso", "Ridge", "GroupLasso", "Stepwise"])
@@ -484,40 +335,6 @@ def test_tied_quantiles_still_fit_the_common_value(name, terms, common):
         indicators = clone(terms).fit_transform(column)
         assert indicators.shape[1] < 5
         assert (indicators.sum(axis=1) == 1).all()
-
-
-@over([name for name, model in MODELS.items() if "basis" in model.get_params()])
-def test_too_many_terms_are_refused_with_their_count(name):
-    table = np.random.default_rng(0).standard_normal((N, 1000))
-    with pytest.raises(ValueError, match=r"8,459,043,543,950 terms.*GB") as caught:
-        fit(name, table, options={"basis": basis.polynomial(5)})
-    assert type(pickle.loads(pickle.dumps(caught.value))) is type(caught.value)
-
-
-@over(MODELS)
-@pytest.mark.parametrize("size", [1e-170, 1e170])
-def test_values_past_the_limits_are_refused_or_fitted(name, size):
-    for table, y_unit in [(inputs(name) * size, 1)] + [(inputs(name), size)] * scales_with_y(name):
-        try:
-            model = fit(name, table, response(name) * y_unit)
-        except ValueError as error:
-            message = str(error)
-        else:
-            assert_usual(name, outcome(model, table) / y_unit)
-            continue
-        assert "rescale" in message
-
-
-@pytest.mark.parametrize("size", [1e-170, 1e170])
-@pytest.mark.parametrize("column", ["x0", "y"])
-@pytest.mark.parametrize(
-    ("name", "width"), [("Lasso", 4), ("Ridge", 4), ("Stepwise", 4), ("plugin", 4), ("Lasso", 1600)]
-)
-def test_values_past_the_limits_are_refused_in_a_stream(name, size, column, width):
-    table = pd.DataFrame(np.resize(X, (width, N)).T).add_prefix("x").assign(y=Y)
-    table[column] *= size
-    with pytest.raises(ValueError, match="rescale"):
-        fit(name, Chunks(lambda: [table[:20], table[20:]]), "y")
 
 
 @over(MODELS)
