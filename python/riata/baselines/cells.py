@@ -56,8 +56,7 @@ class Sample:
 def read_rows(X: Any, y: Any, sample_weight: Any) -> tuple[Table, Floats, Floats]:
     """The table, y, and weights of at most 1."""
     table, vectors = read_data(X, y=y, sample_weight=sample_weight)
-    if not len(table.schema.inputs):
-        raise ValueError("X has no inputs: other arguments of fit name all of its columns")
+    table.schema.require_inputs()
     assert vectors["y"] is not None
     weights = read_weights(vectors["sample_weight"], table.n_rows)
     y = vectors["y"].numbers()

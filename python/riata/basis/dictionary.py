@@ -33,8 +33,7 @@ def learn(basis: Basis | None, statistics: Statistics, keep: Any = None) -> Dict
     """The terms of `basis`, then those of `keep` (columns or a basis) that it lacks."""
     if not isinstance(basis, Basis | None):
         raise ValueError(f"basis must be None or like riata.basis.polynomial(2), not {basis!r}")
-    if not len(inputs := statistics.schema.inputs):
-        raise ValueError("X has no inputs: other arguments of fit name all of its columns")
+    inputs = statistics.schema.require_inputs()
     recipes = [linear() if basis is None else basis]
     if basis is None and keep is None and (statistics.kinds[inputs] == Kind.NUMBER).all():
         # There is nothing to learn, and finding that out would be a quarter of a small fit.

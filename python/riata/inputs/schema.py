@@ -37,6 +37,12 @@ class Schema:
         columns = np.arange(self.n_columns)
         return np.delete(columns, self.reserved) if self.reserved else columns
 
+    def require_inputs(self) -> Ints:
+        """`inputs`, of which there must be some."""
+        if not len(inputs := self.inputs):
+            raise ValueError("X has no inputs: other arguments of fit name all of its columns")
+        return inputs
+
     def name(self, position: int) -> str:
         """A column's name; an array's columns are x0, x1, ..."""
         return f"x{position}" if self.names is None else self.names[position]
