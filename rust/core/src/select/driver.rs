@@ -25,7 +25,7 @@ pub struct Track {
     /// A fold's mean held-out loss at each alpha, and its held-out weight.
     pub losses: Vec<f64>,
     pub weight: f64,
-    /// The standard deviation of each term that `solutions` use, in the order of the terms.
+    /// The standard deviation of each term that `solutions` use, in order. Empty for a fold.
     pub deviations: Vec<f64>,
 }
 
@@ -82,7 +82,10 @@ impl<'a> Group<'a> {
     }
 
     fn finish(self) -> Vec<Track> {
-        let finish = |((track, _), fit): ((Track, _), &Fit)| {
+        let finish = |((track, scorer), fit): ((Track, Option<HeldOut>), &Fit)| {
+            if scorer.is_some() {
+                return track;
+            }
             let used: FxHashSet<_> = track.solutions.iter().flat_map(|own| &own.terms).collect();
             let mut used = Vec::from_iter(used);
             used.sort_unstable();
