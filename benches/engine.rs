@@ -2,12 +2,13 @@
 
 use criterion::{BatchSize, Criterion, Throughput, criterion_group, criterion_main};
 use fastrand::Rng;
+use riata_core::block::{self, Moments, Split};
+use riata_core::data::Source;
 use riata_core::design::{Atoms, Block, Design, NO_ATOM, Order, Pass, SparseColumns, Values};
 use riata_core::linalg::Cholesky;
-use riata_core::penalty::TermOptions;
-use riata_core::sample::{Centring, Family, Moments, Response};
-use riata_core::select::{Data, Grid, Job, Source, Split, fit_paths};
-use riata_core::solver::Settings;
+use riata_core::loss;
+use riata_core::penalty::Shape;
+use riata_core::select::{Job, fit_paths};
 
 fn noise(length: usize) -> Vec<f64> {
     let mut rng = Rng::with_seed(length as u64);
@@ -59,9 +60,8 @@ fn stored_scan(criterion: &mut Criterion) {
 }
 
 fn moments_of(design: &Design) -> Moments {
-    let terms: Vec<usize> = (0..design.n_terms()).collect();
-    let rows: Vec<u32> = (0..design.n_rows() as u32).collect();
-    Moments::of_cells(design, &terms, &[], &vec![1.0; rows.len()], &[&rows]).unwrap().remove(0)
+    let (loss, ones) = (loss::named("squared", &[]).unwrap(), vec![1.0; design.n_rows()]);
+    Source::of(&block::Block::new(design, &*loss, &ones, &ones)).read_cells().unwrap().remove(0)
 }
 
 fn moments(criterion: &mut Criterion) {
@@ -78,7 +78,7 @@ fn cholesky(criterion: &mut Criterion) {
     let entrants: Vec<_> = (0..500).collect();
     let factorise = || {
         let mut factor = Cholesky::default();
-        factor.append(|i, j| products[i * 500 + j], &entrants).unwrap();
+        factor.append(|i, j| products[i * 501 + j], &entrants).unwrap();
         factor
     };
     let (factor, right) = (factorise(), noise(500));
@@ -95,29 +95,18 @@ fn path(criterion: &mut Criterion) {
     let (values, weights) = (noise(1000 * 200), vec![1.0; 1000]);
     let signal = |x: &[f64]| (0..10).map(|k| x[k] + x[k] * x[k + 10]).sum::<f64>();
     let y: Vec<f64> = values.chunks(200).zip(noise(1000)).map(|(x, e)| signal(x) + e).collect();
-    let job = Job {
-        settings: Settings::default(),
-        grid: Grid::Automatic { max_terms: usize::MAX },
-        options: TermOptions::default(),
-        fold_factors: Vec::new(),
-        keep_folds: false,
-    };
+    let (loss, job) = (loss::named("squared", &[]).unwrap(), Job::new(&Shape::LASSO));
     let mut group = criterion.benchmark_group("lasso path on 1000 x 20300");
     group.sample_size(10);
     for (name, n_folds) in [("alone", 0), ("with 10 folds", 10)] {
         let folds: Vec<Vec<u32>> =
             (0..n_folds).map(|fold| (fold..1000).step_by(n_folds as usize).collect()).collect();
+        let splits: Vec<Split> = folds.iter().map(|test| Split { test, train: None }).collect();
         let fit = || {
-            let data = Data {
-                design: &quadratic(&values),
-                response: Response { family: Family::LeastSquares, y: &y, offset: None },
-                weights: &weights,
-                centring: Centring::Mean,
-                metric: None,
-                splits: folds.iter().map(|test| Split { test, train: None }).collect(),
-                held: None,
-            };
-            fit_paths(&Source::of_rows(data).unwrap(), &job).unwrap()
+            let design = quadratic(&values);
+            let mut block = block::Block::new(&design, &*loss, &y, &weights);
+            block.splits = &splits;
+            fit_paths(&[Source::of(&block)], &job).unwrap()
         };
         group.bench_function(name, |bencher| bencher.iter(fit));
     }

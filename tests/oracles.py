@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 from scipy.special import expit
+from sklearn.base import clone
 
 SHARED = Path(__file__).parents[2] / "shared"
 
@@ -195,3 +196,29 @@ def _chain_miss(least, most, coefs, strengths, widths, unit):
         high = np.minimum(high + most[:, [j]] + width * slacks, ceilings[:, [j]])
         is_balanced &= low <= high
     return np.where(is_balanced, slacks, np.inf).min(axis=1, keepdims=True)
+
+
+def separate_fits(models, X, y, weights, splits, levels=None):
+    """The pooled held-out squared error of each model, fitted to each fold's training rows alone.
+
+    A level with no fixed effect gets the one that suits its held-out rows, if it has several.
+    """
+    losses, total = np.zeros(len(models)), 0
+    for train, test in splits:
+        test, given, trained = test[weights[test] > 0], {}, {}
+        is_new = np.zeros(len(test), dtype=bool)
+        if levels is not None:
+            seen = levels[train[weights[train] > 0]]
+            if len(set(seen)) == len(seen):
+                continue
+            test = test[np.isin(levels[test], seen) | (np.bincount(levels[test]) > 1)[levels[test]]]
+            is_new, trained = ~np.isin(levels[test], seen), {"absorb": levels[train]}
+            given = {"absorb": np.where(is_new, seen[0], levels[test])}
+        for place, model in enumerate(models if len(test) else []):
+            fit = clone(model).fit(X[train], y[train], sample_weight=weights[train], **trained)
+            errors = y[test] - fit.predict(X[test], **given)
+            if is_new.any():
+                errors[is_new] = demean(errors, weights[test], levels[test])[is_new]
+            losses[place] += weights[test] @ errors**2
+        total += weights[test].sum()
+    return losses / total

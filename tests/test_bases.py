@@ -60,7 +60,7 @@ def fit(basis, data, weights=None, keep=None):
 
 
 def stored(dictionary, data, index=None):
-    design = dictionary.design(dictionary.schema.align(read_table(data), "test"), index)
+    design = dictionary.design(read_table(data).aligned(dictionary.schema, "test"), index)
     return design.columns(np.arange(design.n_terms))
 
 
@@ -236,7 +236,7 @@ def test_monotone_keeps_its_shape_far_outside_the_data(basis):
     low, high = dictionary.bounds()
     assert (low[-1], high[-1]) == (-np.inf, np.inf)
     assert ((low if basis.increasing else high)[:-1] == 0).all()
-    assert not dictionary.nonlinear.any()
+    assert not dictionary.is_curved
     sign = 1 if basis.increasing else -1
     curves = sign * stored(dictionary, grid)[:, :-1]
     assert (sign * np.diff(curves, axis=0) > -1e-10).all()
@@ -254,7 +254,8 @@ def test_names_groups_and_which_terms_are_held():
         *(f"{state}*union" for state in states),
     ]
     assert dictionary.groups().tolist() == [0, 1, 1, 1, 2, 3, 4, 4, 4, 5, 6, 6, 6]
-    assert np.flatnonzero(dictionary.nonlinear).tolist() == [5, 6, 7, 8, 9]
+    assert dictionary.is_curved
+    assert not fit(polynomial(2, interaction_only=True), FRAME).is_curved
     assert dictionary.terms_of("union").tolist() == [4, 9, 10, 11, 12]
     assert dictionary.inputs([0, 9]) == {0, 2}
     assert dictionary.index(["union*c(age)"]).tolist() == [9]
@@ -264,7 +265,7 @@ def test_names_groups_and_which_terms_are_held():
             dictionary.index(["age", unknown])
     cuts = fit(bins(2) + bins(3) + spline(0, degree=1), FRAME)
     assert cuts.names([1, 2, 6]) == ["bin(age)[1]", "bin_3(age)[0]", "spline(age)[1]"]
-    assert np.flatnonzero(cuts.nonlinear).tolist() == [5, 6]
+    assert np.flatnonzero(cuts.atoms.growths[cuts.terms] > 1).tolist() == [5, 6]
 
 
 def test_awkward_names_are_never_confused():
@@ -320,7 +321,7 @@ def test_a_constant_centres_to_exactly_zero(form):
 def test_tied_quantiles_merge(common):
     column = np.concatenate([np.full(95, common), [-2, -1, 1, 2, 3]])[:, None]
     indicators = bins(10).fit_transform(column)
-    assert indicators.shape[1] == (1 if common == 9 else 2)
+    assert indicators.shape[1] == 2
     assert indicators.any(axis=0).all()
     assert (indicators.sum(axis=1) == 1).all()
     assert_allclose(spline(5).fit_transform(column).sum(axis=1), 1)

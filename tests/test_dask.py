@@ -11,7 +11,7 @@ import pytest
 from dask.distributed import Client, LocalCluster, get_worker
 from numpy.testing import assert_allclose
 from oracles import simulate
-from riata import CV, DoubleLasso, Lasso, LogisticLasso, basis
+from riata import CV, KNN, DoubleLasso, Lasso, basis
 from sklearn.base import clone
 from test_streams import DATA, EDGES, QUADRATIC, TOL, assert_same, pieces
 
@@ -41,8 +41,10 @@ def test_series_go_with_a_frame():
         for d in (frame, DATA)
     )
     assert_allclose(streamed.conf_int(), stored.conf_int())
-    with pytest.raises(ValueError, match="not partitioned as X is"):
-        Lasso().fit(frame[["a", "b"]], frame.y.repartition(npartitions=2))
+    recut = Lasso().fit(frame[["a", "b"]], frame.y.repartition(npartitions=2))
+    assert_allclose(recut.coef_, Lasso().fit(DATA[["a", "b"]], DATA.y).coef_)
+    with pytest.raises(ValueError, match="not aligned"):
+        Lasso().fit(frame[["a", "b"]], frame.y.sample(frac=1, random_state=0))
 
 
 def test_an_array_in_any_blocks_gives_the_fit_in_memory():
@@ -74,7 +76,7 @@ def test_predict_stays_lazy():
 
 def test_nothing_is_loaded_silently():
     with pytest.raises(TypeError, match="X is a Dask collection"):
-        LogisticLasso().fit(da.from_array(X), y > 0)
+        KNN().fit(da.from_array(X), y)
     with pytest.raises(TypeError, match="y is a Dask collection"):
         Lasso().fit(X, da.from_array(y))
 

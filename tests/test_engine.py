@@ -1,5 +1,7 @@
 """Optimality, and the identities between ways of storing and splitting the same problem."""
 
+import warnings
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -58,7 +60,10 @@ def test_paths_are_optimal_with_every_option(kind, shape, standardize, intercept
     options = {"penalty_factor": factors, "bounds": bounds, "standardize": standardize}
     model = kind(CV(3, alphas=GRID / 3), fit_intercept=intercept, **options)
     y = respond(model, y)
-    model.fit(X, y, sample_weight=weights)
+    with warnings.catch_warnings():
+        # The few nonzeros of the unpenalised column may have one class in a fold.
+        warnings.filterwarnings("ignore", r"1 fold\(s\) have no finite fit")
+        model.fit(X, y, sample_weight=weights)
     assert kkt_violation(model, X, y, weights, factors=factors, bounds=bounds) < TOL
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import riata
 import scipy.sparse as sp
-from oracles import H, demean, h, kkt_violation, simulate
+from oracles import H, h, kkt_violation, separate_fits, simulate
 from riata import CV, IC, SIS, AdaptiveLasso, BestSubset, Lasso, Lava, Ridge, Stepwise, basis
 from sklearn.base import clone
 from sklearn.model_selection import TimeSeriesSplit
@@ -24,21 +24,6 @@ def mixed_factors(p):
     factors = np.random.default_rng(2).uniform(0.5, 2, p)
     factors[[1, 4, 5]] = 0, np.inf, 0
     return factors
-
-
-def separate_fits(models, X, y, weights, splits, levels=None):
-    """The pooled held-out loss of each model, fitted to each fold's training rows alone."""
-    losses = np.zeros(len(models))
-    for train, test in splits:
-        absorb = None if levels is None else levels[train]
-        for place, model in enumerate(models):
-            fit = clone(model).fit(X[train], y[train], sample_weight=weights[train], absorb=absorb)
-            if levels is None:
-                errors = y[test] - fit.predict(X[test])
-            else:
-                errors = demean(y[test] - X[test] @ fit.coef_, weights[test], levels[test])
-            losses[place] += weights[test] @ errors**2
-    return losses / sum(weights[test].sum() for _, test in splits)
 
 
 def splits_of(labels):

@@ -3,9 +3,11 @@
 A seed fixes a problem. RIATA_DRAWS=100 tries a hundred times as many seeds.
 """
 
+import json
 import os
 import warnings
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -19,9 +21,8 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 N_DRAWS = 150 * int(os.environ.get("RIATA_DRAWS", "1"))
-# Seeds that have found a fault. Changing how problems are drawn makes them meaningless.
-REGRESSIONS = [22, 413, 441, 506, 573, 1726, 1869, 2025, 2192, 2363, 2543, 3290, 3402, 4590, 4885]
-REGRESSIONS += [5951, 7147, 7810, 8397, 9356, 10935, 11566, 12287, 12378, 13036, 13097, 13166]
+# Problems that have found a fault, as data: a change in how problems are drawn does not touch them.
+REGRESSIONS = sorted((Path(__file__).parent / "regressions").glob("*.npz"))
 
 CLASSES = {
     "Lasso": [{}],
@@ -46,7 +47,12 @@ BASES = [
     basis.linear() + basis.piecewise(3),
     basis.linear() * basis.bins(3),
 ]
-STORAGE = [np.ascontiguousarray, np.asfortranarray, sp.csr_array, sp.csc_array]
+STORAGE = {
+    "C": np.ascontiguousarray,
+    "F": np.asfortranarray,
+    "csr": sp.csr_array,
+    "csc": sp.csc_array,
+}
 
 
 @dataclass
@@ -146,8 +152,30 @@ def draw(seed):
     folds = np.arange(n) // (2 if n > 3 else 1) % pick(rng, [2, 3])
     rules = ["aic"] if kind == "LogisticLasso" and n < 4 else [CV(folds), CV(folds), "aic"]
     model = getattr(riata, kind)(pick(rng, rules), basis=terms, n_jobs=1, **options)
-    X = pick(rng, STORAGE)(X)
+    X = pick(rng, list(STORAGE.values()))(X)
     return Draw(model, X, y, arguments, expand(terms, X, arguments["sample_weight"]))
+
+
+def stored_draw(file):
+    """A file has the arrays by name, and the class, its other options and X's storage as JSON."""
+    with np.load(file) as held:
+        arrays = dict(held)
+    settings = json.loads(arrays.pop("settings").item())
+    options, X, y = (
+        settings["options"],
+        STORAGE[settings["storage"]](arrays.pop("X")),
+        arrays.pop("y"),
+    )
+    arguments = {
+        name: arrays.pop(name) for name in ("sample_weight", "absorb", "offset") if name in arrays
+    }
+    if "folds" in arrays:
+        options["alpha"] = CV(arrays.pop("folds"))
+    if "bounds" in arrays:
+        arrays["bounds"] = list(map(tuple, arrays["bounds"]))
+    options["basis"] = BASES[options["basis"]] if "basis" in options else None
+    model = getattr(riata, settings["class"])(n_jobs=1, **options, **arrays)
+    return Draw(model, X, y, arguments, expand(model.basis, X, arguments["sample_weight"]))
 
 
 def violations(model, case):
@@ -232,6 +260,8 @@ def has_no_maximum(model, free, y):
 
 def is_rightly_refused(case, message):
     """Lava and the fused lasso have limits on the scales of terms that they do not standardise."""
+    if "No fold could be scored" in message:
+        return len(case.y) < 10
     sizes = np.sqrt(np.mean(case.Z**2, axis=0))
     spread = np.append(case.Z.std(axis=0), sizes)
     is_graded = sizes.max() > 1e4 * spread[spread > 0].min(initial=1)
@@ -253,9 +283,17 @@ def check(model, case):
         assert np.isfinite(model.cv_.mean[model.path_.chosen])
 
 
-@pytest.mark.parametrize("seed", sorted({*range(N_DRAWS), *REGRESSIONS}))
+@pytest.mark.parametrize("file", REGRESSIONS, ids=lambda file: file.stem)
+def test_problems_that_once_failed(file):
+    check_path_and_point(stored_draw(file), int(file.stem.partition("_")[2]))
+
+
+@pytest.mark.parametrize("seed", range(N_DRAWS))
 def test_solutions_are_optimal(seed):
-    case = draw(seed)
+    check_path_and_point(draw(seed), seed)
+
+
+def check_path_and_point(case, seed):
     model = case.model
     try:
         check(model, case)

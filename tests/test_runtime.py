@@ -51,7 +51,7 @@ def test_fits_work_after_fork_in_threads_and_in_joblib():
     assert run("""
         from concurrent.futures import ThreadPoolExecutor
         from joblib import Parallel, cpu_count, delayed
-        from riata._runtime import count_threads
+        from riata.support.threads import count_threads
 
         models = [
             Lasso(CV(3, alphas=[0.3, 0.1]), basis=basis.polynomial(2), n_jobs=2),
@@ -82,7 +82,7 @@ def test_fits_work_after_fork_in_threads_and_in_joblib():
 def test_ctrl_c_stops_a_long_fit_and_the_next_fit_works():
     lines = run("""
         import signal, time
-        from riata._runtime import count_threads
+        from riata.support.threads import count_threads
 
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         expected, wide = fit(), rng.standard_normal((4000, 300))

@@ -16,9 +16,9 @@ import scipy.sparse as sp
 from numpy.testing import assert_array_equal
 from oracles import H, h, simulate
 from riata import CV, Lasso, basis, load
-from riata.estimators.linear_model import Estimator
+from riata.models.estimator import Estimator
 from riata.storage.container import read_sealed, write_sealed
-from riata.storage.tags import CLASSES
+from riata.storage.schema import PUBLIC_CLASSES
 from saved.models import FOLDER, MODELS, X, outputs, y
 from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
@@ -62,7 +62,7 @@ def assert_same(one, other):
 def test_every_class_has_a_tag_and_a_kept_file():
     public = [getattr(riata, name) for name in riata.__all__]
     for cls in (c for c in public if isinstance(c, type) and issubclass(c, BaseEstimator)):
-        assert cls in CLASSES.values()
+        assert cls in PUBLIC_CLASSES.values()
         assert not issubclass(cls, Estimator) or (FOLDER / f"{cls.__name__}.riata").exists()
 
 
@@ -92,7 +92,7 @@ def test_a_file_does_not_grow_with_the_terms(path):
     for degree in (2, 3):
         model = Lasso("plugin", basis=basis.polynomial(degree)).fit(X, y)
         loaded = reloaded(model, path)
-        sizes.append(len(read_sealed(path)))
+        sizes.append(len(read_sealed(path)[1]))
         selected = model.coef_ != 0
         assert_array_equal(loaded.coef_, model.coef_)
         assert_array_equal(loaded.loadings_, np.where(selected, model.loadings_, np.nan))
@@ -185,7 +185,7 @@ def test_other_and_newer_files_are_refused(path):
     model = Lasso(1).fit(H, h)
     model.save(path)
     for content, message in [
-        (path.read_bytes().replace(b"riata 1", b"riata 2", 1), "version 2.*Upgrade"),
+        (path.read_bytes().replace(b"riata 2", b"riata 3", 1), "version 3.*Upgrade"),
         (pickle.dumps(model), "not a saved riata model"),
         (b"", "not a saved riata model"),
     ]:
@@ -211,7 +211,7 @@ def test_every_changed_byte_and_every_cut_is_refused(path):
         ('[{"builtins.print": ["x"]}]', "'builtins.print' that is damaged, or that needs a newer"),
         ('[{"array": [[1], "|O8", 0]}]', "'array' that is damaged"),
         ('[{"array": [[1000000000000], "<f8", 0]}]', "buffer is smaller"),
-        ('[{"array": [[1], "<f8", 0]}, {"array": [[1], "<f8", 0]}]', "overlap"),
+        ('[[{"array": [[1], "<f8", 0]}, {"array": [[1], "<f8", 0]}]]', "overlap"),
         ('[{"Lasso": {"parameters": {}, "state": {"predict": 1}}}]', "no fit gives"),
         ('[{"Lasso": {"parameters": {}, "state": {}}}]', "not fitted"),
         ('[{"object": 0}]', "cannot be loaded"),
@@ -237,7 +237,7 @@ def slots(node):
 def test_fuzzed_content_gives_a_model_or_an_ordinary_error(name, path, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)
     rng = np.random.default_rng(zlib.crc32(name.encode()))
-    text, _, arrays = read_sealed(FOLDER / f"{name}.riata").partition(b"\n")
+    text, _, arrays = read_sealed(FOLDER / f"{name}.riata")[1].partition(b"\n")
     strange = [None, True, -1, 0, 7, 2**31, 2**62, 10**30, 0.5, "", "x", [], {}, {"float": "nan"}]
     refused = 0
     for _ in range(ROUNDS):

@@ -29,8 +29,6 @@ from riata import (
     SqrtLasso,
     basis,
 )
-from riata.streams import problem as streamed_problem
-from riata.streams import working_set
 from sklearn.base import clone
 from sklearn.model_selection import KFold
 
@@ -100,10 +98,7 @@ def compare(model, data, stream=None, atol=1e-5, **given):
 @pytest.fixture
 def wide(monkeypatch):
     """Makes a few dozen terms count as too many for one Gram matrix."""
-    monkeypatch.setattr(streamed_problem, "MOST_TERMS", 12)
-    monkeypatch.setattr(working_set, "_LEAST_ADMITTED", 2)
-    monkeypatch.setattr(working_set, "_FREELY_ADMITTED", 4)
-    monkeypatch.setattr("riata.streams.grid.AutomaticGrid._has_turned", lambda *_: False)
+    monkeypatch.setattr("riata.data.problem.MOST_STREAMED_TERMS", 0)
 
 
 NUMBERS = ["a", "b", "c", "d", "e", "far"]
@@ -195,14 +190,6 @@ def test_a_working_set_with_nothing_to_select(wide):
         assert not compare(model, data)[0].selected_
 
 
-def test_a_costly_working_set_ends_the_grid_past_the_same_minimum(monkeypatch):
-    monkeypatch.setattr(streamed_problem, "MOST_TERMS", 12)
-    model = Lasso(CV(5), basis=basis.polynomial(3, NUMBERS), tol=TOL)
-    streamed, stored = (clone(model).fit(data, "y") for data in (chunked(PLAIN), PLAIN))
-    assert len(streamed.path_.alphas) < len(stored.path_.alphas)
-    assert_allclose(streamed.coef_, stored.coef_, atol=1e-6)
-
-
 def test_iid_loadings_allow_for_weights():
     model = Lasso(PlugIn("iid"), keep=["a"], tol=TOL)
     compare(model, PLAIN)
@@ -212,7 +199,7 @@ def test_iid_loadings_allow_for_weights():
 
 
 def test_clusters_that_span_partitions_are_gathered_a_few_terms_at_a_time(wide, monkeypatch):
-    monkeypatch.setattr("riata.rules.streamed_loadings._MOST_TOTALS", 200)
+    monkeypatch.setattr("riata.data.scores._MOST_TOTALS", 200)
     data = DATA.assign(firm=DATA.firm.map("firm {}".format))
     model = Lasso("plugin", basis=QUADRATIC, keep=["flag"], tol=TOL)
     compare(model, data, sample_weight="w", clusters="firm")
@@ -444,15 +431,11 @@ def test_arguments_that_do_not_match_the_stream():
 @pytest.mark.parametrize(
     ("model", "given"),
     [
-        (riata.LogisticLasso(), {}),
-        (riata.PoissonLasso(), {}),
         (basis.polynomial(2), {}),
-        (Lasso(), {"absorb": "firm"}),
         (Lasso(CV("loo")), {}),
         (Lasso(CV(KFold())), {}),
         (Lasso(PlugIn(quantile="simulated")), {}),
-        (DoubleLasso(), {"treatment": "a", "absorb": "firm"}),
-        (riata.IVLasso(), {"treatment": "a", "instruments": "b"}),
+        (riata.SeriesRegression(), {}),
     ],
 )
 def test_what_cannot_stream_says_so_before_any_reading(model, given):

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_array_equal
-from riata._limits import require_memory
 from riata.inputs import Schema, read_data, read_table, read_weights
+from riata.support.limits import require_memory
 from sklearn.exceptions import DataConversionWarning
 
 X = np.array([[1.0, 0, 3], [0, 5, 6], [7, 0, 0], [2, 4, 0], [0, 0, 9]])
@@ -175,7 +175,7 @@ def test_malformed_tables(given, message):
 
 
 def test_integer_column_names_are_never_mistaken_for_positions():
-    schema = Schema.of(read_table(pd.DataFrame(X, columns=[1, 2, 3])))
+    schema = read_table(pd.DataFrame(X, columns=[1, 2, 3])).schema
     assert schema.positions(["1", "3"]).tolist() == [0, 2]
     with pytest.raises(ValueError, match="ambiguous"):
         schema.positions([1])
@@ -183,8 +183,8 @@ def test_integer_column_names_are_never_mistaken_for_positions():
 
 @pytest.mark.parametrize("make", FRAMES)
 def test_frames_are_matched_by_name(make):
-    schema = Schema.of(read_table(pd.DataFrame(named(X))))
-    table = schema.align(read_table(make({"c": X[:, 2], "new": X[:, 1], "a": X[:, 0]})), "Lasso")
+    schema = read_table(pd.DataFrame(named(X))).schema
+    table = read_table(make({"c": X[:, 2], "new": X[:, 1], "a": X[:, 0]})).aligned(schema, "Lasso")
     assert_array_equal(table.numbers([0, 2]), X[:, [0, 2]])
     with pytest.raises(ValueError, match=r"missing 1 column.*'b'"):
         table.numbers(ALL)
@@ -192,11 +192,11 @@ def test_frames_are_matched_by_name(make):
 
 def test_arrays_are_matched_by_position():
     table, _ = read_data(pd.DataFrame(named(X)), y="b")
-    schema = Schema.from_state(Schema.of(table).to_state())
+    schema = Schema.from_state(table.schema.to_state())
     for given in (X, X[:, [0, 2]]):
-        assert_array_equal(schema.align(read_table(given), "Lasso").numbers([0, 2]), X[:, [0, 2]])
+        assert_array_equal(read_table(given).aligned(schema, "Lasso").numbers([0, 2]), X[:, [0, 2]])
     with pytest.raises(ValueError, match="X has 1 features, but Lasso is expecting 2 features"):
-        schema.align(read_table(X[:, :1]), "Lasso")
+        read_table(X[:, :1]).aligned(schema, "Lasso")
 
 
 @pytest.mark.parametrize("make", FRAMES)
@@ -207,7 +207,7 @@ def test_named_columns_stop_being_inputs(make):
     assert vectors["offset"] is None
     assert_array_equal(vectors["y"].numbers(), X[:, 1])
     assert_array_equal(vectors["instruments"].matrix(), X[:, [2, 0]])
-    assert (vectors["clusters"].column, vectors["instruments"].names) == ("firm", ["c", "a"])
+    assert (*vectors["clusters"].names, vectors["instruments"].names) == ("firm", ["c", "a"])
     assert [part.tolist() for part in vectors["clusters"].labels()] == [[1, 0, 1, 2, 0], [*"uvw"]]
 
 

@@ -2,19 +2,17 @@
 
 from riata import basis
 from riata.baselines import KNN, CellMeans, KernelRegression, SeriesRegression, SmoothingSpline
-from riata.estimators.adaptive import AdaptiveLasso
-from riata.estimators.glm import LogisticLasso, PoissonLasso
-from riata.estimators.lasso import ElasticNet, Lasso, SqrtLasso
-from riata.estimators.lava import Lava
-from riata.estimators.nonconvex import MCP, SCAD, Bridge
-from riata.estimators.ridge import Ridge
-from riata.estimators.structured import FusedLasso, GroupLasso
-from riata.estimators.subsets import BestSubset, Stepwise
 from riata.inference import DoubleLasso, IVLasso, sup_score_test
 from riata.inputs.chunks import Chunks
-from riata.penalty_plot import plot_penalties
+from riata.models.adaptive import AdaptiveLasso
+from riata.models.estimator import load
+from riata.models.lasso import ElasticNet, Lasso, LogisticLasso, PoissonLasso, Ridge, SqrtLasso
+from riata.models.lava import Lava
+from riata.models.nonconvex import MCP, SCAD, Bridge
+from riata.models.penalty_plot import plot_penalties
+from riata.models.structured import FusedLasso, GroupLasso
+from riata.models.subsets import BestSubset, Stepwise
 from riata.rules import CV, IC, SIS, PlugIn
-from riata.storage import load
 
 __all__ = [
     "CV",

@@ -6,36 +6,43 @@ from typing import Any, Self, TypeAlias, final
 import numpy as np
 from numpy.typing import NDArray
 
-from riata._types import Bools, Codes, Floats, Ints
-from riata.engine import Paths, Request, Rows
+from riata.data import Variables
+from riata.data.problem import Facts
+from riata.data.rows import Rows, Split
+from riata.losses import Loss
+from riata.solvers import Request
+from riata.support.progress import Progress
+from riata.support.types import Bools, Codes, Floats, Ints
 
 __all__ = [
+    "Answers",
+    "Block",
+    "Cells",
     "Design",
-    "Grid",
-    "Stepwise",
+    "Effects",
+    "Questions",
+    "Source",
     "best_subsets",
     "count_cores",
-    "curve_minimum",
-    "entries",
-    "fit_moments",
-    "fit_rows",
-    "hidden_alphas",
+    "fit_paths",
+    "has_memory",
+    "inverse_link",
     "kernel_means",
-    "merge_moments",
     "multiply",
     "non_finite_columns",
+    "pivoted_cholesky",
+    "stepwise_paths",
 ]
 
 _Sparse: TypeAlias = tuple[Ints, NDArray[np.int32], Floats]
-# The total weight, the means, and the weighted sums of products of deviations from them.
-_Moments: TypeAlias = tuple[float, Floats, Floats]
 
 @final
 class Design:
     """A matrix Z of terms, each a product of atoms. Arrays are borrowed, and must not change.
 
     The atoms are the columns of the contiguous `dense` blocks, then those of the canonical CSC
-    matrix `sparse`. Each row of `terms` lists a term's atoms, padded with -1.
+    matrix `sparse`. Each row of `terms` lists a term's atoms, padded with -1. An atom's growth
+    is 0 for an indicator, 1 if it goes on as a straight line, and 2 if it is curved.
     """
 
     def __new__(
@@ -44,6 +51,7 @@ class Design:
         dense: Sequence[NDArray[np.floating[Any]]],
         sparse: _Sparse | None,
         terms: NDArray[np.int32],
+        growths: NDArray[np.uint8],
     ) -> Self: ...
     @property
     def n_rows(self) -> int: ...
@@ -63,18 +71,77 @@ class Design:
         """`[v @ (Z - shifts) ** (1 + squared) for v in vectors]`; if `rough`, to 5 digits."""
     def group_squares(self, vector: Floats, groups: Codes) -> Floats:
         """`sum((vector[g] @ (Z - shifts)[g]) ** 2 for g in groups)`, given each row's group."""
-    def scales(
-        self, weights: Floats, intercept: bool, levels: Codes | None
-    ) -> tuple[Floats, Floats]:
-        """Each term's mean, and its standard deviation within levels: exactly 0 if constant."""
-    def ranges(self, index: Ints, weights: Floats) -> tuple[Floats, Floats]:
-        """The least and greatest of `Z[weights > 0][:, index]`."""
-    def predict(self, index: Ints, coefs: Floats, limits: Floats | None = None) -> Floats:
-        """`Z[:, index].clip(*limits.T) @ coefs`, for a matrix `coefs`."""
-    def moments(
-        self, index: Ints, extras: Sequence[Floats], weights: Floats, cells: Sequence[Codes]
-    ) -> list[_Moments]:
-        """The moments of `Z[:, index]` and then `extras`, on each cell's sorted rows."""
+    def predict(self, predictors: Variables, out: Floats) -> None:
+        """Add the terms' part of each predictor to `out`, and hold the sums within their limits."""
+
+@final
+class Questions:
+    """What the engine asks of every block in one pass. It can be pickled, as can `Answers`."""
+
+    def __new__(cls, bytes: bytes) -> Self: ...
+
+@final
+class Answers:
+    def __new__(cls, bytes: bytes) -> Self: ...
+    def merged(self, other: Answers) -> Answers: ...
+
+@final
+class Block:
+    def __new__(cls, rows: Rows, splits: Sequence[Split]) -> Self: ...
+    def answer(self, questions: Questions) -> Answers: ...
+    def values(self, variables: Variables) -> Floats: ...
+    def derivatives(self, predictor: Floats) -> list[Floats]:
+        """Each row's residual and curvature, without its weight. The offset is added first."""
+
+@final
+class Cells:
+    """The moments of all terms and y on each fold's held-out rows, or on all rows."""
+
+    def __new__(cls, covariances: Floats) -> Self: ...
+    def pooled(self, without: int | None) -> Cells: ...
+    def transformed(self, terms: Ints, response: Floats) -> Cells:
+        """Those of some terms, with a combination of all terms and y in the place of y."""
+
+@final
+class Effects:
+    def solve(self, sums: Floats) -> Floats:
+        """The fixed effects of a variable that has these weighted sums within the levels."""
+
+@final
+class Source:
+    """A block, a function that makes a pass, or only moments. `Problem` describes the methods."""
+
+    def __new__(
+        cls, rows: Block | Callable[[Questions], Answers] | None, loss: Loss, facts: Facts
+    ) -> Self: ...
+    def prefers_moments(self) -> bool: ...
+    def read_cells(self) -> Cells: ...
+    def fixed_effects(self) -> Effects | None: ...
+    def scales(self) -> tuple[float, Floats, Floats]: ...
+    def covariances(self, sample: int, terms: Ints) -> tuple[Floats, Floats]: ...
+    def covariances_of(self, variables: Variables) -> tuple[Floats, Floats]: ...
+    def scan(self, variables: Variables, centres: Floats, weight: float) -> Floats: ...
+    def effects(self, variables: Variables, of_fit: bool) -> Floats: ...
+    def limits(self, terms: Ints) -> tuple[Floats, Floats]: ...
+    def score(self, fold: int, predictors: Variables) -> tuple[Floats, float]: ...
+
+def fit_paths(sources: Sequence[Source], n_samples: int, request: Request) -> dict[str, Any]:
+    """The path on all rows of the last source, and the held-out losses of every fold."""
+
+def stepwise_paths(
+    sources: Sequence[Source],
+    kept: Sequence[int],
+    exchanges: bool,
+    max_size: int,
+    costs: Floats | None,
+    progress: Progress | None,
+) -> dict[str, Any]:
+    """As `fit_paths`, over sizes. `costs` are what a criterion adds to `n log(MSE)` at each."""
+
+def inverse_link(loss: Loss, predictor: Floats) -> Floats: ...
+def has_memory(n_bytes: int) -> bool: ...
+def pivoted_cholesky(matrix: Floats, floors: Floats, threads: int) -> Ints:
+    """The columns whose pivots pass their floors. The factor replaces the upper triangle."""
 
 def count_cores() -> int:
     """The cores that this process may use, by its affinity and its container's quota."""
@@ -85,68 +152,11 @@ def multiply(block: NDArray[np.floating[Any]], coefs: Floats, threads: int) -> F
 def non_finite_columns(dense: Sequence[NDArray[np.floating[Any]]], threads: int) -> Bools:
     """`~isfinite(hstack(dense)).all(axis=0)`, for contiguous blocks."""
 
-def merge_moments(first: _Moments, second: _Moments) -> _Moments:
-    """The moments of the union of two sets of rows."""
-
-def fit_rows(
-    rows: Rows, splits: Sequence[tuple[Codes, Codes | None]], request: Request
-) -> dict[str, Any]:
-    """The path on all rows, and the held-out losses of each (test, train) split."""
-
-def fit_moments(
-    cells: Sequence[_Moments], intercept: bool, n_rows: int, request: Request, threads: int
-) -> dict[str, Any]:
-    """As `fit_rows`, from moments whose last column is y. Two or more cells are folds."""
-
-def entries(penalty: tuple[str, float], strengths: Floats, units: Floats) -> Floats:
-    """The gradient at which each standardised term leaves 0."""
-
-def hidden_alphas(
-    penalty: tuple[str, float], alpha_max: float, solved: float, wanted: float
-) -> list[float]:
-    """The alphas that the solver passes between `solved` and `wanted`."""
-
-def curve_minimum(paths: Paths) -> tuple[int, float, bool]:
-    """The place and value of the least held-out loss, and whether the last is clearly more."""
-
-@final
-class Grid:
-    """The automatic grid."""
-
-    def __new__(cls, alpha_max: float, n_rows: int, n_terms: int, max_terms: int) -> Self: ...
-    def alphas(self) -> Floats:
-        """Every alpha that it may come to."""
-    def end(self, points: Sequence[tuple[int, float, bool]], paths: Paths) -> int | None:
-        """How many alphas complete it, given each solution's size, loss and saturation so far."""
-
-@final
-class Stepwise:
-    """A stepwise search for each sample of a fit. `exchanges` lets it drop terms too."""
-
-    @staticmethod
-    def of_covariances(
-        samples: Sequence[tuple[Floats, Floats]], kept: Sequence[int], exchanges: bool
-    ) -> Stepwise:
-        """From each sample's centres and covariance matrix, whose last column is y."""
-    @staticmethod
-    def of_rows(
-        design: Design,
-        y: Floats,
-        weights: Sequence[Floats],
-        intercept: bool,
-        levels: Codes | None,
-        kept: Sequence[int],
-        exchanges: bool,
-    ) -> Stepwise:
-        """From each sample's weights."""
-    def advance(self, count: int) -> list[list[tuple[Ints, Floats, float, float]]]:
-        """Each sample's new (terms, coefs, intercept, loss), until it has `count` from size 0."""
-
 def best_subsets(
     triangles: Sequence[Floats],
     largest: int,
     threads: int,
-    progress: Callable[[int, int], None] | None,
+    progress: Progress | None,
 ) -> list[list[int]]:
     """For each R of `[X, y] = QR`, the best subset of each size from 0, as a bit for each term."""
 

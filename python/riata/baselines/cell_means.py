@@ -7,26 +7,29 @@ error `sqrt(m / (m - 1) * sum (s e)^2)`: with equal weights, the usual `sd / sqr
 from __future__ import annotations
 
 import math
+from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
-from riata._limits import require_memory
-from riata._types import Floats, Ints
 from riata.baselines.cells import Sample, check_empty, distinct_rows, read_rows, report_empty
-from riata.basis.encodings import Level, plain_level
-from riata.estimators.linear_model import Estimator
 from riata.inputs import Table
+from riata.inputs.levels import Level, match_levels, plain_levels
 from riata.inputs.values import Kind
+from riata.models.estimator import Regressor
 from riata.results.summary import Summary
+from riata.storage import public
+from riata.support.limits import require_memory
+from riata.support.types import Floats, Ints
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-class CellMeans(RegressorMixin, Estimator):
+@public
+@dataclass(eq=False, repr=False)
+class CellMeans(Regressor):
     """The mean of y among the rows that have exactly the same inputs.
 
     Parameters
@@ -43,8 +46,8 @@ class CellMeans(RegressorMixin, Estimator):
     n_empty_ : how many combinations of the levels have no rows
     """
 
-    def __init__(self, *, empty: str = "nan") -> None:
-        self.empty = empty
+    _: KW_ONLY
+    empty: str = "nan"
 
     def fit(self, X: Any, y: Any, *, sample_weight: Any = None) -> Self:
         """Average y in each cell. `y` and `sample_weight` may name columns of X."""
@@ -83,9 +86,12 @@ class CellMeans(RegressorMixin, Estimator):
         """The mean of each row's cell and, with `return_std`, its standard error."""
         check_is_fitted(self)
         labels, places = _labels(self._align(X, self._schema_)), []
-        for (codes, found), levels in zip(labels, self.levels_, strict=True):
-            known = {level: place for place, level in enumerate(levels)}
-            places.append(np.array([known.get(level, -1) for level in found])[codes])
+        for position, (codes, found), levels in zip(
+            self._schema_.inputs, labels, self.levels_, strict=True
+        ):
+            places.append(
+                match_levels(levels, found, f"Column {self._schema_.name(position)!r}")[codes]
+            )
         n_cells = len(self.counts_)
         points, owners = distinct_rows(np.vstack([self._cells_.points, np.column_stack(places)]))
         values = np.full((2, len(points)), np.nan)
@@ -123,4 +129,4 @@ def _labels(table: Table) -> list[tuple[Ints, list[Level]]]:
     is_numeric = np.isin(table.kinds[inputs], [Kind.NUMBER, Kind.TIME])
     table.validate(inputs[is_numeric], inputs[~is_numeric].tolist())
     labels = map(table.labels, inputs.tolist())
-    return [(codes, list(map(plain_level, levels.tolist()))) for codes, levels in labels]
+    return [(codes, plain_levels(levels)) for codes, levels in labels]

@@ -8,13 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from riata._checks import require_choice
-from riata._limits import require_magnitude
-from riata._types import Floats, Ints
 from riata.inputs import Table, read_data, read_weights
 from riata.inputs.values import describe_rows
+from riata.storage import record
+from riata.support.checks import require_choice
+from riata.support.limits import require_magnitude
+from riata.support.types import Floats, Ints
 
 
+@record("cells")
 @dataclass(frozen=True, eq=False)
 class Cells:
     """Distinct points in sorted order, each with its rows' count, total weight and mean y."""

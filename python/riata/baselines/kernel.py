@@ -5,7 +5,7 @@ other cells have the mass D and the mean M there, the error when row i alone is 
 `(D (y_i - M) + W (y_i - m)) / (D + W - w_i)`.
 """
 
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cache
 from typing import Any, Self
 
@@ -14,12 +14,13 @@ from scipy.linalg import solve_triangular
 from sklearn.utils.validation import check_is_fitted
 
 from riata import _core
-from riata._checks import require_choice
-from riata._runtime import count_threads
-from riata._types import Floats
 from riata.baselines.cells import Cells, Sample, check_empty, distinct_rows, report_empty
 from riata.baselines.local import LocalAverage, require_rows_to_leave_out, units
 from riata.results.summary import Summary
+from riata.storage import public
+from riata.support.checks import require_choice
+from riata.support.threads import count_threads
+from riata.support.types import Floats
 
 _KERNELS = ("gaussian", "uniform", "epanechnikov", "triangular")
 _MOST_SEPARATE_WIDTHS = 10
@@ -28,6 +29,8 @@ _STEPS = 0.5 ** np.arange(7)
 _LEAST_GAIN = 1e-7
 
 
+@public
+@dataclass(eq=False, repr=False)
 class KernelRegression(LocalAverage):
     """A kernel-weighted mean of y. The inputs are standardised first, unless `scale` says not.
 
@@ -54,20 +57,12 @@ class KernelRegression(LocalAverage):
     cv_error_ : with "cv", the leave-one-out mean squared error
     """
 
-    def __init__(
-        self,
-        kernel: str = "gaussian",
-        bandwidth: Any = "cv",
-        *,
-        scale: str | None = "standard",
-        empty: str = "nan",
-        n_jobs: int | None = None,
-    ) -> None:
-        self.kernel = kernel
-        self.bandwidth = bandwidth
-        self.scale = scale
-        self.empty = empty
-        self.n_jobs = n_jobs
+    kernel: str = "gaussian"
+    bandwidth: Any = "cv"
+    _: KW_ONLY
+    scale: str | None = "standard"
+    empty: str = "nan"
+    n_jobs: int | None = None
 
     def fit(self, X: Any, y: Any, *, sample_weight: Any = None) -> Self:
         """Keep the rows, and settle the bandwidth. `y` and `sample_weight` may name columns."""

@@ -3,20 +3,19 @@
 from typing import Any
 
 import numpy as np
-from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
-from riata._checks import require_choice
-from riata._limits import require_memory
-from riata._types import Floats
 from riata.baselines.cells import Cells, Sample, read_rows
 from riata.basis import TableStatistics, learn
-from riata.estimators.linear_model import Estimator
 from riata.inputs import Table
+from riata.models.estimator import Regressor
 from riata.results.summary import Summary
+from riata.support.checks import require_choice
+from riata.support.limits import require_memory
+from riata.support.types import Floats
 
 
-class LocalAverage(RegressorMixin, Estimator):
+class LocalAverage(Regressor):
     """An average of y over nearby rows. A text column has a coordinate for each level."""
 
     scale: str | None

@@ -4,18 +4,20 @@ A row is its own nearest neighbour. So if its k + 1 nearest have the weight W an
 error when it is left out is `(y_i - m) W / (W - w_i)`.
 """
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
 from scipy.spatial import KDTree
 from sklearn.utils.validation import check_is_fitted
 
-from riata._checks import require_count
-from riata._runtime import count_threads
-from riata._types import Floats, Ints
 from riata.baselines.cells import Cells, Sample, distinct_rows
 from riata.baselines.local import LocalAverage, require_rows_to_leave_out, units
 from riata.results.summary import Summary
+from riata.storage import public
+from riata.support.checks import require_count
+from riata.support.threads import count_threads
+from riata.support.types import Floats, Ints
 
 # Distances that differ by less than this share are ties that rounding has split.
 _TIE = 1e-9
@@ -26,6 +28,8 @@ _HORIZONS = (64, 256, 1024)
 _CANDIDATES = np.append(np.arange(1, 50), 50 * 1.05 ** np.arange(400)).astype(np.int64)
 
 
+@public
+@dataclass(eq=False, repr=False)
 class KNN(LocalAverage):
     """Nearest neighbours, ties included. The inputs are standardised first, by default.
 
@@ -45,12 +49,10 @@ class KNN(LocalAverage):
     cv_error_ : with "cv", the leave-one-out mean squared error
     """
 
-    def __init__(
-        self, k: int | str = "cv", *, scale: str | None = "standard", n_jobs: int | None = None
-    ) -> None:
-        self.k = k
-        self.scale = scale
-        self.n_jobs = n_jobs
+    k: int | str = "cv"
+    _: KW_ONLY
+    scale: str | None = "standard"
+    n_jobs: int | None = None
 
     def fit(self, X: Any, y: Any, *, sample_weight: Any = None) -> Self:
         """Keep the rows, and settle k. `y` and `sample_weight` may name columns of X."""

@@ -7,30 +7,35 @@ leave-one-out error is `e / (1 - h)`. The coefficients of A have the HC1 covaria
 """
 
 from collections.abc import Iterable
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
-from scipy.linalg import solve_triangular
-from sklearn.base import RegressorMixin
 
-from riata._runtime import count_threads
-from riata._types import Floats
 from riata.basis import Basis, polynomial
-from riata.estimators.linear_model import Fitted, LinearModel
-from riata.inputs import read_data, read_table
-from riata.least_squares import Span, fit_least_squares
-from riata.problem import Problem
+from riata.data import Problem, open_data, read_problem
+from riata.inputs import read_table
+from riata.losses import Squared
+from riata.models.linear_model import LinearModel
+from riata.results.fitted import Fitted
+from riata.results.path import Path
 from riata.results.summary import Summary
+from riata.solvers.kernel import WeightedRows
+from riata.solvers.least_squares import Regression, regress
+from riata.storage import public
+from riata.support.types import Floats
 
 _DEGREES = range(1, 21)
 _MOST_TERMS = 1000
 # A symmetric function gains nothing from every other degree.
 _PATIENCE = 4
 # A row whose leverage is this close to 1 cannot be predicted from the others.
-_LEAST_SLACK = 1e-10
+_LEAST_SLACK = 1e-9
 
 
-class SeriesRegression(RegressorMixin, LinearModel):
+@public
+@dataclass(eq=False, repr=False)
+class SeriesRegression(LinearModel):
     """Unpenalised least squares on a basis, whose order leave-one-out CV can choose.
 
     Parameters
@@ -49,39 +54,40 @@ class SeriesRegression(RegressorMixin, LinearModel):
     cv_errors_, cv_error_ : the leave-one-out mean squared error of each basis tried, and the least
     """
 
-    def __init__(self, basis: Basis | list[Basis] | None = None, *, n_jobs: int | None = None):
-        self.basis = basis
-        self.n_jobs = n_jobs
+    basis: Basis | list[Basis] | None = None
+    _: KW_ONLY
+    n_jobs: int | None = None
 
     def fit(self, X: Any, y: Any, *, sample_weight: Any = None) -> Self:
         """Choose the basis and fit it. `y` and `sample_weight` may name columns of X."""
         self._forget()
-        table, vectors = read_data(X, y=y, sample_weight=sample_weight)
-        assert vectors["y"] is not None
-        y, threads = vectors["y"].numbers(), count_threads(self.n_jobs)
+        given = {"y": y, "sample_weight": sample_weight}
+        data = open_data(X, given, self.n_jobs, in_memory_for=type(self).__name__)
         losses: list[float] = []
         for basis in self._candidates():
-            problem = Problem.of(table, vectors, y, basis=basis, keep=None, threads=threads)
+            problem = read_problem(data, Squared(), basis, None)
             if self.basis is None and losses and _has_gone_far_enough(problem, losses):
                 break
-            span = Span.of_terms(problem, np.arange(problem.n_terms))
-            losses.append(_left_out_loss(span))
+            fit = regress(problem, np.arange(problem.n_terms))
+            rows = WeightedRows(problem, fit.basis)
+            errors = rows.values(problem.y - fit.predictor)
+            losses.append(_left_out_loss(rows, errors))
             if np.argmin(losses) == len(losses) - 1:
-                chosen, best = basis, span
+                chosen, best = basis, (problem, fit, _covariance_root(rows, errors, fit))
 
-        problem = best.problem
-        self._store(Fitted.of(problem, fit_least_squares(problem, np.arange(problem.n_terms)), 0))
-        self._terms_, self._root_ = best.kept, _covariance_root(best)
-        self._centres_ = problem.shares @ problem.design.columns(best.kept)
+        problem, fit, self._root_ = best
+        path = Path.exact(np.zeros(1), fit.predictor, problem.n_terms, np.array([fit.loss]))
+        self._store(Fitted.of(problem, path, 0))
+        self._terms_, self._centres_ = fit.basis.terms, problem.scales.centres[fit.basis.terms]
         self.basis_, self.cv_errors_, self.cv_error_ = chosen, np.array(losses), min(losses)
         self.se_ = np.full(problem.n_terms, np.nan)
-        self.se_[best.kept] = np.linalg.norm(self._root_[1:], axis=1)
+        self.se_[self._terms_] = np.linalg.norm(self._root_[1:], axis=1)
         return self
 
     def predict(self, X: Any, return_std: bool = False) -> Floats | tuple[Floats, Floats]:
         """The fitted mean at each row and, with `return_std`, its robust standard error."""
         dictionary, table = self._model.dictionary, read_table(X)
-        means = self._linear_predictor(table)
+        means = self._model.linear_predictor(table, 0, self._caller)
         if not return_std:
             return means
         design = dictionary.design(self._align(table, dictionary.schema), self._terms_)
@@ -117,23 +123,16 @@ def _has_gone_far_enough(problem: Problem, losses: list[float]) -> bool:
     return is_too_large or len(losses) - int(np.argmin(losses)) > _PATIENCE
 
 
-def _left_out_loss(span: Span) -> float:
-    problem = span.problem
-    slack = 1 - problem.shares - (span.orthonormal**2).sum(axis=1)
-    if slack.min() < _LEAST_SLACK:
-        return np.inf
-    return float(problem.shares @ (span.residuals(problem.y) / slack) ** 2)
+def _left_out_loss(rows: WeightedRows, errors: Floats) -> float:
+    slack = 1 - (rows.unpenalised**2).sum(axis=1)
+    return np.inf if slack.min() < _LEAST_SLACK else float(np.sum((errors[:, 0] / slack) ** 2))
 
 
-def _covariance_root(span: Span) -> Floats:
-    """L, where `L L'` is the covariance of the mean of y and the kept terms' coefficients."""
-    problem, size = span.problem, span.rank + 1
-    if problem.n_rows <= size:
+def _covariance_root(rows: WeightedRows, errors: Floats, fit: Regression) -> Floats:
+    """L, where `L L'` is the covariance of the mean of y and the terms' coefficients."""
+    n_rows, size = rows.unpenalised.shape
+    if n_rows <= size:
         return np.full((size, size), np.nan)
-    roots = np.sqrt(problem.shares)
-    scores = np.column_stack([roots, span.orthonormal]).T * roots * span.residuals(problem.y)
-    triangle = np.asarray(np.linalg.qr(scores.T, mode="r"))
-    root = triangle.T * np.sqrt(problem.n_rows / (problem.n_rows - size))
-    if span.rank:
-        root[1:] = solve_triangular(span.triangle, root[1:])
-    return np.asarray(root)
+    triangle = np.asarray(np.linalg.qr(rows.unpenalised * errors, mode="r"))
+    root = triangle.T * np.sqrt(n_rows / (n_rows - size))
+    return np.vstack([root[:1], fit.basis.matrix @ root[1:]])

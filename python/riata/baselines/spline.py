@@ -5,6 +5,7 @@ diagonal, with entries c and s, and each coordinate is then its projection over 
 SciPy's `make_smoothing_spline` refuses ties, and its choice of penalty depends on the units of x.
 """
 
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -12,15 +13,15 @@ import scipy.sparse as sp
 from scipy.interpolate import BSpline
 from scipy.linalg import solve_triangular
 from scipy.optimize import minimize_scalar
-from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
-from riata._checks import require_number
-from riata._limits import require_magnitude
-from riata._types import Floats
 from riata.baselines.cells import Sample, read_rows
-from riata.estimators.linear_model import Estimator
+from riata.models.estimator import Regressor
 from riata.results.summary import Summary
+from riata.storage import public
+from riata.support.checks import require_number
+from riata.support.limits import require_magnitude
+from riata.support.types import Floats
 
 _MOST_KNOTS = 300
 # Knots that are closer than this share of the typical gap add only rounding error.
@@ -29,7 +30,9 @@ _LEAST_GAP = 1e-3
 _MOST_DOF_PER_ROW = 0.9
 
 
-class SmoothingSpline(RegressorMixin, Estimator):
+@public
+@dataclass(eq=False, repr=False)
+class SmoothingSpline(Regressor):
     """A cubic spline in one input, penalised for its curvature, and straight beyond the data.
 
     Parameters
@@ -44,8 +47,7 @@ class SmoothingSpline(RegressorMixin, Estimator):
     knots_ : every distinct value of the input or, if there are over 300, that many quantiles
     """
 
-    def __init__(self, alpha: float | str = "gcv") -> None:
-        self.alpha = alpha
+    alpha: float | str = "gcv"
 
     def fit(self, X: Any, y: Any, *, sample_weight: Any = None) -> Self:
         """Fit the spline. `y` and `sample_weight` may name columns of X."""

@@ -7,10 +7,10 @@ from math import comb
 import numpy as np
 import scipy.sparse as sp
 
-from riata._types import Ints
 from riata.basis.atoms import Atoms, Terms
 from riata.basis.statistics import Statistics
 from riata.basis.terms import canonical, distinct, is_product, ranges, require_terms, singles, stack
+from riata.support.types import Ints
 
 
 class Algebra:

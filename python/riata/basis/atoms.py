@@ -14,10 +14,10 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from riata._types import Bools, Floats, Ints
-from riata.basis.encodings import Encoding, Levels, Request, Sparse
+from riata.basis.encodings import Encoding, Levels, Monotone, Request, Sparse
 from riata.inputs import Schema, Table
 from riata.inputs.sources import Kinds
+from riata.support.types import Bools, Floats, Ints
 
 Terms: TypeAlias = NDArray[np.int32]
 
@@ -65,6 +65,8 @@ class Atoms:
 
     profile: Profile
     encodings: tuple[Encoding, ...]
+    sizes: tuple[int, ...] = ()
+    """The atoms of each encoding, where they must be as many as on other rows."""
 
     @property
     def n_columns(self) -> int:
@@ -77,7 +79,8 @@ class Atoms:
     @cached_property
     def starts(self) -> Ints:
         """Each encoding's first atom, and then the number of atoms."""
-        return np.cumsum([2 * self.n_columns, *(encoding.size for encoding in self.encodings)])
+        sizes = self.sizes or [encoding.size for encoding in self.encodings]
+        return np.cumsum([2 * self.n_columns, *sizes])
 
     def members(self, request: Request) -> Ints:
         """The atoms of one encoding."""
@@ -103,8 +106,10 @@ class Atoms:
         """The values of ascending atoms, none of them centred, as a sparse matrix."""
         parts = [table.nonzeros(atoms[atoms < self.n_columns])]
         for encoding, members in self._by_encoding(atoms):
-            values = encoding.evaluate(table)
-            parts.append(values if len(members) == encoding.size else values[:, members])
+            values = encoding.evaluate(table) if encoding.size else sp.csc_array((table.n_rows, 0))
+            if (n_absent := int(members[-1]) + 1 - encoding.size) > 0:
+                values = sp.hstack([values, sp.csc_array((table.n_rows, n_absent))], format="csc")
+            parts.append(values if len(members) == values.shape[1] else values[:, members])
         return parts[0] if len(parts) == 1 else sp.hstack(parts, format="csc")
 
     def over_atoms(self, raw: Any, centred: Any, encoded: list[Any], padding: Any) -> NDArray[Any]:
@@ -130,6 +135,14 @@ class Atoms:
     def is_indicator(self) -> Bools:
         binary = self.profile.spread(self.profile.summary.binary)
         return self.over_atoms(binary, False, [e.indicators for e in self.encodings], False)
+
+    @cached_property
+    def growths(self) -> NDArray[np.uint8]:
+        """0 for an indicator, 1 for an atom that goes on as a straight line, 2 for a spline."""
+        # Holding a convex spline would bend it the wrong way, and it is straight out there anyway.
+        curved = [not (e.indicators or isinstance(e, Monotone)) for e in self.encodings]
+        growths = 1 + self.over_atoms(False, False, curved, False) - self.is_indicator
+        return np.append(growths[:-1], 0).astype(np.uint8)
 
     @cached_property
     def is_level(self) -> Bools:

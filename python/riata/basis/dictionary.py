@@ -11,31 +11,38 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from riata import _core
-from riata._limits import TooLargeError
-from riata._types import Bools, Floats, Ints
 from riata.basis.algebra import Algebra
 from riata.basis.atoms import Atoms, Profile, Terms
+from riata.basis.design import build_design
 from riata.basis.encodings import Levels, Monotone
 from riata.basis.learning import learn_atoms, numeric_columns
 from riata.basis.names import factor_powers, parse_names, term_names
 from riata.basis.recipes import Basis, linear
 from riata.basis.state import atoms_from_state, atoms_to_state, terms_from_state, terms_to_state
 from riata.basis.statistics import Measures, Statistics
-from riata.basis.storage import build_design
-from riata.basis.terms import distinct, find, is_product, singles, stack
+from riata.basis.terms import distinct, find, singles, stack
 from riata.inputs import Schema, Table
 from riata.inputs.values import Kind
+from riata.storage import record
+from riata.support.limits import TooLargeError
+from riata.support.types import Floats, Ints
 
 _NO_SUMMARY = Measures.empty().summary()
 
 
-def learn(basis: Basis | None, statistics: Statistics, keep: Any = None) -> Dictionary:
-    """The terms of `basis`, then those of `keep` (columns or a basis) that it lacks."""
+def learn(
+    basis: Basis | None, statistics: Statistics, keep: Any = None, *, for_products: bool = False
+) -> Dictionary:
+    """The terms of `basis`, then those of `keep` (columns or a basis) that it lacks.
+
+    With `for_products`, it learns the centres of the columns even if no term needs them.
+    """
     if not isinstance(basis, Basis | None):
         raise ValueError(f"basis must be None or like riata.basis.polynomial(2), not {basis!r}")
     inputs = statistics.schema.require_inputs()
     recipes = [linear() if basis is None else basis]
-    if basis is None and keep is None and (statistics.kinds[inputs] == Kind.NUMBER).all():
+    is_plain = basis is None and keep is None and not for_products
+    if is_plain and (statistics.kinds[inputs] == Kind.NUMBER).all():
         # There is nothing to learn, and finding that out would be a quarter of a small fit.
         statistics.validate(inputs, [], [])
         none = np.zeros(0, dtype=np.int64)
@@ -44,7 +51,7 @@ def learn(basis: Basis | None, statistics: Statistics, keep: Any = None) -> Dict
         return Dictionary(states, Atoms(profile, ()), singles(inputs), none, inputs, pruned=False)
     if keep is not None:
         recipes.append(keep if isinstance(keep, Basis) else linear(keep))
-    leaves = [leaf for recipe in recipes for leaf in recipe.leaves()]
+    leaves = [(leaf, own or for_products) for recipe in recipes for leaf, own in recipe.leaves()]
     dictionary = _expand(recipes, Algebra(learn_atoms(leaves, statistics), statistics))
     if not dictionary.n_terms:
         raise ValueError(
@@ -55,6 +62,7 @@ def learn(basis: Basis | None, statistics: Statistics, keep: Any = None) -> Dict
     return dictionary
 
 
+@record("terms")
 @dataclass(frozen=True, eq=False)
 class Dictionary:
     """Terms, as a row of atoms each. An `index` picks terms by number; None picks all."""
@@ -83,15 +91,29 @@ class Dictionary:
         columns = np.arange(self.schema.n_columns)
         return np.array_equal(self.terms, columns[:, None])
 
-    def design(
-        self, table: Table, index: ArrayLike | None = None, stored: Floats | None = None
-    ) -> _core.Design:
-        """The engine's view of the terms, then of any `stored` columns, on an aligned table."""
-        factors = [encoding for encoding in self.atoms.encodings if isinstance(encoding, Levels)]
-        table.validate(self.numeric, [f.request.column for f in factors if not f.allow_missing])
-        for factor in factors:
+    @cached_property
+    def is_curved(self) -> bool:
+        """Whether some term is more than a straight line in one number, within a group or not."""
+        if self.terms.shape[1] == 1 and not self.atoms.encodings:
+            return False
+        return bool(np.max(sum(self.atoms.growths[atoms] for atoms in self.terms.T)) > 1)
+
+    def validate(self, table: Table) -> None:
+        """Raise for the faults of an aligned table, in the columns that the terms read."""
+        table.validate(
+            self.numeric, [f.request.column for f in self._factors if not f.allow_missing]
+        )
+
+    def design(self, table: Table, index: ArrayLike | None = None) -> _core.Design:
+        """The engine's view of the terms on an aligned table, which may have new levels."""
+        self.validate(table)
+        for factor in self._factors:
             factor.members(table)
-        return build_design(table, self.atoms, self._rows(index), stored)
+        return build_design([(table, self.atoms)], self._rows(index))
+
+    @property
+    def _factors(self) -> list[Levels]:
+        return [encoding for encoding in self.atoms.encodings if isinstance(encoding, Levels)]
 
     def names(self, index: ArrayLike | None = None) -> list[str]:
         """The terms' names."""
@@ -112,28 +134,17 @@ class Dictionary:
         if input_features is None:
             return self
         names, schema = tuple(map(str, input_features)), self.schema
-        if schema.names not in (None, names):
+        if schema.feature_names not in (None, names):
             raise ValueError("input_features is not equal to feature_names_in_")
         if len(names) != schema.n_columns:
             raise ValueError(
                 "input_features should have length equal to number of features "
                 f"({schema.n_columns}), got {len(names)}"
             )
-        profile = replace(self.atoms.profile, schema=replace(schema, names=names))
+        profile = replace(
+            self.atoms.profile, schema=replace(schema, names=names, is_numbered=False)
+        )
         return replace(self, atoms=replace(self.atoms, profile=profile))
-
-    @cached_property
-    def nonlinear(self) -> Bools:
-        """Which terms `extrapolate` holds: not linear ones, indicators or monotone splines."""
-        atoms = self.atoms
-        if self.terms.shape[1] == 1 and not atoms.encodings:
-            return np.zeros(self.n_terms, dtype=bool)
-        # Holding a convex spline would bend it the wrong way, and it is straight out there anyway.
-        held = [not (e.indicators or isinstance(e, Monotone)) for e in atoms.encodings]
-        alone = atoms.over_atoms(False, False, held, False)[self.terms[:, 0]]
-        numeric = np.append(~atoms.is_indicator[:-1], False)
-        in_product = np.logical_or.reduce([numeric[slot] for slot in self.terms.T])
-        return np.where(is_product(self.terms), in_product, alone)
 
     def records(self, index: ArrayLike | None = None) -> list[dict[str, Any]]:
         """Each term's name and factors as JSON-able values; the term is the factors' product."""

@@ -14,10 +14,10 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.interpolate import BSpline
 
-from riata._types import Floats, Ints
 from riata.inputs import Table
+from riata.inputs.levels import Level, as_objects, match_levels, plain_level
+from riata.support.types import Floats, Ints
 
-Level: TypeAlias = str | float | None
 Sparse: TypeAlias = "sp.csc_array[np.float64]"
 
 
@@ -73,24 +73,19 @@ class Levels(Encoding):
 
     def members(self, table: Table) -> Ints:
         """The indicator that is 1 in each row, or a negative number if none is."""
-        column, unknown = self.request.column, -2
+        column, name = self.request.column, table.schema.name(self.request.column)
         codes, found = table.labels(column, allow_missing=self.allow_missing)
-        levels = [*map(plain_level, found.tolist()), None]
-        members = np.array([self._member_of.get(level, unknown) for level in levels])[codes]
-        unseen = members == unknown
+        levels = as_objects(found) + [None] * bool(codes.min() < 0)
+        members = match_levels(self.levels + self.weightless, levels, f"Column {name!r}")[codes]
+        unseen = members < 0
         if unseen.any() and not self.allow_unknown:
-            examples = [levels[code] for code in np.unique(codes[unseen])[:10]]
+            examples = [plain_level(levels[code]) for code in np.unique(codes[unseen])[:10]]
             raise ValueError(
-                f"Column {table.schema.name(column)!r} has "
+                f"Column {name!r} has "
                 f"{table.describe_rows(unseen, 'a level unseen at fit time')}: {examples}. To give "
                 "unknown levels no effect, add basis.categorical(unknown='zero') to the basis"
             )
-        return members
-
-    @cached_property
-    def _member_of(self) -> dict[Level, int]:
-        members = {level: member for member, level in enumerate(self.levels)}
-        return dict.fromkeys(self.weightless, -1) | members
+        return np.where(members < self.size, members, -1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -185,15 +180,6 @@ class Monotone(Spline):
 
 
 CUT_KINDS: dict[str, type[Cut]] = {"bin": Bins, "spline": Spline, "monotone": Monotone}
-
-
-def plain_level(level: Any) -> Level:
-    """A level as JSON holds it, with 12.0 and 12 alike."""
-    if isinstance(level, str | int):
-        return level
-    if hasattr(level, "__float__"):
-        return int(level) if float(level).is_integer() else float(level)
-    return str(level)
 
 
 def _indicators(members: Ints, size: int) -> Sparse:

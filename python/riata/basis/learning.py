@@ -1,15 +1,20 @@
 """Learns the atoms that some bases need, asking each kind of question of the data once."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from riata._types import Floats, Ints
 from riata.basis.atoms import Atoms, Profile
-from riata.basis.encodings import CUT_KINDS, Encoding, Levels, Request
+from riata.basis.encodings import CUT_KINDS, Cut, Encoding, Levels, Request
 from riata.basis.recipes import Leaf, categorical
-from riata.basis.statistics import Statistics
-from riata.inputs.values import Kind, numbers_as_text
+from riata.basis.statistics import TIE, Quantiles, Statistics
+from riata.inputs.doubts import doubt_about_numbers
+from riata.inputs.values import Kind
+from riata.support.types import Floats, Ints
+
+# A value with this share of the weight would swallow the bins on one side of it.
+_HEAVY_TIE = 0.3 - TIE
 
 
 def learn_atoms(leaves: Sequence[tuple[Leaf, bool]], statistics: Statistics) -> Atoms:
@@ -50,21 +55,33 @@ def learn_atoms(leaves: Sequence[tuple[Leaf, bool]], statistics: Statistics) -> 
             if (request := leaf.request(column))
         )
     )
-    quantiles = statistics.quantiles([(request.column, request.n_parts) for request in requests])
-    for request, values in zip(requests, quantiles, strict=True):
-        encodings.append(CUT_KINDS[request.kind](request, _merge_ties(values)))
-    return Atoms(profile, tuple(encodings))
+    return Atoms(profile, (*encodings, *_cut(requests, statistics)))
+
+
+def relearn_atoms(atoms: Atoms, statistics: Statistics) -> Atoms:
+    """The same atoms, in the same places, with the centres and cuts of other rows."""
+    profile = atoms.profile
+    own = statistics.summarise(profile.summarised)
+    centres = np.where(own.binary | own.mostly_zero, 0, own.mean)
+    profile = replace(profile, summary=profile.summary._replace(mean=centres))
+    cuts = iter(_cut([e.request for e in atoms.encodings if isinstance(e, Cut)], statistics))
+    encodings = tuple(next(cuts) if isinstance(e, Cut) else e for e in atoms.encodings)
+    return Atoms(profile, encodings, tuple(np.diff(atoms.starts)))
+
+
+def _cut(requests: Sequence[Request], statistics: Statistics) -> list[Encoding]:
+    found = statistics.quantiles([(request.column, request.n_parts) for request in requests])
+    return [
+        CUT_KINDS[request.kind](request, _cuts(quantiles, request.kind == "bin"))
+        for request, quantiles in zip(requests, found, strict=True)
+    ]
 
 
 def _refuse_numbers_as_text(statistics: Statistics, unused: Ints) -> None:
     """A basis of all numeric columns would leave out, unnoticed, one that was read as text."""
     texts = unused[statistics.kinds[unused] == Kind.TEXT].tolist()
-    garbled = []
-    for column, (levels, _) in zip(texts, statistics.levels(texts), strict=True):
-        words = np.array([level for level in levels if level is not None], dtype=object)
-        if numbers_as_text(words).any():
-            garbled.append(column)
-    if garbled:
+    pairs = zip(texts, statistics.tallies(texts), strict=True)
+    if garbled := [column for column, tally in pairs if doubt_about_numbers(tally)]:
         statistics.validate(unused[:0], labels=[], guessed=garbled)
 
 
@@ -77,7 +94,21 @@ def numeric_columns(leaves: Sequence[tuple[Leaf, bool]], profile: Profile) -> In
     return np.flatnonzero(numeric)
 
 
-def _merge_ties(quantiles: Floats) -> Floats:
-    """Bins are closed on the right, so an edge at the minimum bounds one; at the maximum, none."""
-    inner = np.unique(quantiles[1:-1])
-    return np.concatenate([quantiles[:1], inner[inner < quantiles[-1]], quantiles[-1:]])
+def _cuts(quantiles: Quantiles, are_bins: bool) -> Floats:
+    """The minimum, the distinct inner cuts and the maximum. Bins are closed on the right.
+
+    If a heavy tie lies in the upper half, they are closed on the left instead. Such a column and
+    its mirror image then get the same bins.
+    """
+    values, below, through = (field[1:-1] for field in quantiles)
+    tie = np.argmax(through - below) if are_bins else None
+    if (
+        tie is not None
+        and through[tie] - below[tie] > _HEAVY_TIE
+        and below[tie] > 1 - through[tie] + TIE
+    ):
+        is_split = through > np.linspace(0, 1, len(values) + 2)[1:-1] + TIE
+        gaps, firsts = np.unique(np.where(is_split, below, through), return_index=True)
+        values = np.where(is_split, np.nextafter(values, -np.inf), values)[firsts[gaps > 0]]
+    inner = np.unique(values[values < quantiles.values[-1]])
+    return np.concatenate([quantiles.values[:1], inner, quantiles.values[-1:]])

@@ -7,7 +7,8 @@ from itertools import groupby
 import numpy as np
 
 from riata.basis.atoms import Atoms, Terms
-from riata.basis.encodings import Level, Levels, Request
+from riata.basis.encodings import Levels, Request
+from riata.inputs.levels import Level
 
 _MISSING = "<missing>"
 _RISKY_COLUMN = re.compile(r"[*^`\[]|^(c|(bin|spline|monotone)\w*)\(|^$")

@@ -11,8 +11,6 @@ import scipy.sparse as sp
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from riata._limits import require_memory
-from riata._types import Bools, Ints
 from riata.basis.algebra import Algebra
 from riata.basis.atoms import Profile, Terms
 from riata.basis.encodings import Request
@@ -21,6 +19,9 @@ from riata.basis.terms import require_terms, singles, stack
 from riata.inputs import Schema, read_data, read_table, read_weights
 from riata.inputs.sources import Kinds
 from riata.inputs.values import Kind, Values
+from riata.storage import record
+from riata.support.limits import require_memory
+from riata.support.types import Bools, Ints
 
 _SMALLEST = {"degree": 1, "n_bins": 2, "n_knots": 0, "min_count": 0}
 _LARGEST = {"degree": 100, "n_bins": 10**6, "n_knots": 1000, "min_count": 2**62}
@@ -34,6 +35,7 @@ _CHOICES: dict[str, tuple[object, ...]] = {
 }
 
 
+@record("basis")
 @dataclass(eq=False, repr=False)
 class Basis(TransformerMixin, BaseEstimator):
     """A dictionary of terms. `a + b` has the terms of both, and `a * b` their products too.
@@ -82,17 +84,18 @@ class Basis(TransformerMixin, BaseEstimator):
         self.dictionary_ = learn(self, TableStatistics(table, weights))
         self.n_features_in_ = table.n_columns
         self.__dict__.pop("feature_names_in_", None)
-        if table.names is not None:
+        if table.schema.feature_names is not None:
             self.feature_names_in_ = np.array(table.names, dtype=object)
         return self
 
     def transform(self, X: Any) -> Any:
         """The matrix of all terms, which is sparse if X is."""
         check_is_fitted(self)
-        table = self.dictionary_.schema.align(read_table(X), type(self).__name__)
+        table = read_table(X).aligned(self.dictionary_.schema, type(self).__name__)
         design, n_terms = self.dictionary_.design(table), self.dictionary_.n_terms
         if table.is_sparse:
             starts, rows, values = design.sparse_columns(np.arange(n_terms))
+            starts = starts.astype(np.int32) if len(rows) < 2**31 else starts
             container = sp.csc_matrix if isinstance(X, sp.spmatrix) else sp.csc_array
             return container((values, rows, starts), shape=(table.n_rows, n_terms))
         require_memory(8 * table.n_rows * n_terms, f"A {table.n_rows:,} x {n_terms:,} matrix")

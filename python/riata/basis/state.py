@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from riata._limits import require_memory
 from riata.basis.atoms import Atoms, Profile, Summary, Terms
 from riata.basis.encodings import CUT_KINDS, Cut, Encoding, Levels, Request
 from riata.inputs import Schema
 from riata.inputs.values import Kind
+from riata.support.limits import require_memory
 
 _BYTES_PER_COLUMN = 100
 

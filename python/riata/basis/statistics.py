@@ -6,15 +6,32 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import scipy.sparse as sp
 
-from riata._types import Bools, Floats, Ints
 from riata.basis.atoms import Atoms, Summary, Terms
-from riata.basis.encodings import Level, plain_level
 from riata.basis.overlaps import Support, count_overlaps
 from riata.inputs import Schema, Table
+from riata.inputs.levels import Level, Tally, plain_levels
 from riata.inputs.sources import Kinds
+from riata.support.types import Bools, Floats, Ints
 
 # Shares of the weight that differ by less than this are ties, however the weights were scaled.
 TIE = 1e-10
+
+
+class Quantiles(NamedTuple):
+    """The inverted-CDF quantiles at 0, 1 / n, ..., 1."""
+
+    values: Floats
+    below: Floats
+    through: Floats
+    """The shares of the weight on smaller values, and on values that are no larger."""
+
+    @classmethod
+    def of(cls, values: Floats, weights: Floats, n_parts: int) -> "Quantiles":
+        """From sorted values, which may repeat."""
+        chosen = values[np.r_[0, quantile_places(weights, n_parts), -1]]
+        shares = np.append(0, np.cumsum(weights)) / weights.sum()
+        ends = (values.searchsorted(chosen, "left"), values.searchsorted(chosen, "right"))
+        return cls(chosen, shares[ends[0]], shares[ends[1]])
 
 
 class Statistics(Protocol):
@@ -35,8 +52,11 @@ class Statistics(Protocol):
     def levels(self, columns: Sequence[int]) -> list[tuple[list[Level], list[Level]]]:
         """Each column's sorted levels (None, last, if missing) with weight, and those without."""
 
-    def quantiles(self, requests: Sequence[tuple[int, int]]) -> list[Floats]:
-        """For each (column, n), the inverted-CDF quantiles at 0, 1 / n, ..., 1."""
+    def tallies(self, columns: Sequence[int]) -> list[Tally]:
+        """Each column's levels on all rows."""
+
+    def quantiles(self, requests: Sequence[tuple[int, int]]) -> list[Quantiles]:
+        """For each (column, n), the quantiles that cut it into n parts."""
 
     def overlaps(
         self, atoms: Atoms, left: Terms, right: Terms, min_count: int
@@ -117,19 +137,22 @@ class TableStatistics:
         answers = []
         for column in columns:
             codes, found = self.table.labels(column, allow_missing=True)
-            levels = np.array([*map(plain_level, found.tolist()), None], dtype=object)
+            levels = np.array([*plain_levels(found), None], dtype=object)
             seen, weighted = np.zeros((2, len(levels)), dtype=bool)
             seen[codes], weighted[codes[self._rows]] = True, True
             answers.append((levels[weighted].tolist(), levels[seen & ~weighted].tolist()))
         return answers
 
-    def quantiles(self, requests: Sequence[tuple[int, int]]) -> list[Floats]:
-        answers = []
+    def tallies(self, columns: Sequence[int]) -> list[Tally]:
+        return [Tally.of(*self.table.labels(column, allow_missing=True)) for column in columns]
+
+    def quantiles(self, requests: Sequence[tuple[int, int]]) -> list[Quantiles]:
+        answers, is_even = [], (self._weights == 1).all()
         for column, n_parts in requests:
-            values = self.table.numbers([column])[self._rows, 0]
-            order = np.argsort(values)
-            inner = quantile_places(self._weights[order], n_parts)
-            answers.append(values[order[np.concatenate([[0], inner, [-1]]).astype(np.int64)]])
+            values, weights = self.table.numbers([column])[self._rows, 0], self._weights
+            if not is_even:
+                weights = weights[np.argsort(values)]
+            answers.append(Quantiles.of(np.sort(values), weights, n_parts))
         return answers
 
     def overlaps(

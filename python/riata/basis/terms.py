@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from riata._limits import TooLargeError, format_bytes, require_memory
-from riata._types import Bools, Ints
 from riata.basis.atoms import Terms
+from riata.support.limits import TooLargeError, format_bytes, require_memory
+from riata.support.types import Bools, Ints
 
 _MOST_TERMS = 2**31 - 1
 _BYTES_PER_TERM = 100

@@ -1,18 +1,22 @@
 """The effect of a treatment among many controls (Belloni, Chernozhukov and Hansen, 2014)."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
 
-from riata._checks import require_choice
 from riata.basis import Basis
+from riata.data import Variables
 from riata.inference.effects import Effects, correction, require_unspanned, require_variation
-from riata.inference.sample import Sample, read_problem
-from riata.inference.streamed import StreamedSample
-from riata.inputs.chunks import is_streamed
+from riata.inference.sample import Sample, read_controls
 from riata.rules import Rule, as_rule
+from riata.storage import public
+from riata.support.checks import require_choice
+from riata.support.types import Floats
 
 
+@public
+@dataclass(eq=False, repr=False)
 class DoubleLasso(Effects):
     """Estimates `effect` in `y = effect * treatment + g(X) + noise`, with valid intervals.
 
@@ -44,22 +48,13 @@ class DoubleLasso(Effects):
         The controls that were kept, or that any lasso selected.
     """
 
-    def __init__(
-        self,
-        method: str = "selection",
-        *,
-        alpha: float | str | Rule = "plugin",
-        basis: Basis | None = None,
-        keep: Any = None,
-        effect_basis: Basis | None = None,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.method = method
-        self.alpha = alpha
-        self.basis = basis
-        self.keep = keep
-        self.effect_basis = effect_basis
-        self.n_jobs = n_jobs
+    method: str = "selection"
+    _: KW_ONLY
+    alpha: float | str | Rule = "plugin"
+    basis: Basis | None = None
+    keep: Any = None
+    effect_basis: Basis | None = None
+    n_jobs: int | None = None
 
     def fit(
         self,
@@ -87,38 +82,49 @@ class DoubleLasso(Effects):
             raise ValueError("fit needs treatment=: its values, or the names of its columns in X")
         given = {"y": y, "treatment": treatment, "sample_weight": sample_weight}
         given |= {"clusters": clusters, "absorb": absorb}
-        if is_streamed(X):
-            as_rule(self.alpha).require_streamable()
-            bases = self.basis, self.keep, self.effect_basis
-            self._estimate(StreamedSample.read(X, given, *bases, self.n_jobs))
-            return self
-        problem, vectors = read_problem(X, self.basis, self.keep, self.n_jobs, **given)
-        assert vectors["treatment"] is not None
-        self._estimate(Sample.of_treatments(problem, vectors["treatment"], self.effect_basis))
+        problem = read_controls(
+            self, X, given, as_rule(self.alpha).needs_all_rows(), self.effect_basis
+        )
+        self._estimate(Sample.of(problem, effect_basis=self.effect_basis))
         return self
 
     def _estimate(self, sample: Sample) -> None:
-        count, terms, y = len(sample.names), np.arange(sample.problem.n_terms), sample.y
-        require_unspanned(sample, terms if count == 1 else terms[:-count])
+        count, y = len(sample.names), sample.problem.y
+        require_unspanned(sample, sample.controls)
         effects, influences, errors, used = np.zeros(count), [], [], sample.kept
-        for effect in range(count):
-            d = sample.treatments[:, [effect]]
-            others = terms if count == 1 else np.delete(terms, effect - count)
-            for_y, for_d = (self._select(sample, own, others, sample.kept) for own in (y, d))
-            controls = np.union1d(for_y, for_d)
-            left, rank = sample.residuals(np.hstack([y, d]), controls)
-            scale = np.sqrt(correction(sample, rank))
-            y_left, d_left = np.hsplit(left, 2)
-            require_variation(sample, effect, d_left)
+        is_joint = self.effect_basis is not None
+        for own in np.array_split(np.arange(count), 1 if is_joint else count):
+            d = sample.treatments[own]
+            others = np.union1d(sample.controls, np.setdiff1d(sample.treatments.terms, d.terms))
+            variables = [y, *(d[k] for k in range(len(d)))]
+            chosen = [self._select(sample, variable, others, sample.kept) for variable in variables]
+            controls = np.unique(np.concatenate(chosen))
+            left, rank = sample.residuals(Variables.stack(variables), controls)
+            scale, moments = correction(sample, rank + len(d) - 1), sample.problem.moments(left)
+            require_variation(sample, own, _unexplained(moments[1:, 1:]))
             if self.method == "partialling":
-                y_left, d_left = sample.residuals(y, for_y)[0], sample.residuals(d, for_d)[0]
-            variance = sample.moments(d_left, d_left).item()
-            effects[effect] = sample.moments(d_left, y_left).item() / variance
-            influences.append(d_left * (scale / variance))
-            errors.append(y_left - effects[effect] * d_left)
+                left = Variables.stack(
+                    [sample.residuals(*pair)[0] for pair in zip(variables, chosen, strict=True)]
+                )
+                moments = sample.problem.moments(left)
+            scales = np.sqrt(np.diag(moments)[1:])
+            inverse = (
+                np.linalg.inv(moments[1:, 1:] / scales / scales[:, None]) / scales / scales[:, None]
+            )
+            effects[own] = inverse @ moments[1:, 0]
+            influences.append(left[1:] @ inverse * np.sqrt(scale))
+            errors += [left[0] - left[1:] @ effects[own, None]] * len(own)
             used = np.union1d(used, controls)
-        covariance = sample.score_covariance(np.hstack(influences), np.hstack(errors))
+        covariance = sample.score_covariance(Variables.stack(influences), Variables.stack(errors))
         self._store(sample, effects, covariance, used)
 
     def _facts(self, level: float) -> dict[str, Any]:
         return {"method": self.method, **super()._facts(level)}
+
+
+def _unexplained(covariances: Floats) -> Floats:
+    """What the variables before it leave of each one's variance."""
+    left = covariances.copy()
+    for k in np.arange(len(left)):
+        left[k + 1 :] -= np.outer(left[k + 1 :, k], left[k] / (left[k, k] or 1))
+    return np.diag(left)

@@ -7,23 +7,23 @@ treatment d and its instrument v. With s controls, the sandwich variance is scal
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from scipy.special import ndtr
 from sklearn.utils.validation import check_is_fitted
 
-from riata._checks import require_flag, require_number
-from riata._types import Floats, Ints
-from riata.engine import Paths, Request, Split
-from riata.estimators.linear_model import Estimator
+from riata.data import Problem, Variables
+from riata.data.covariances import SPANNED
 from riata.inference.sample import Sample
-from riata.problem import Problem
+from riata.models.estimator import Estimator
 from riata.results.summary import Summary
 from riata.rules import Rule, as_rule
-from riata.rules.loadings import SPANNED
 from riata.rules.plugin import bonferroni
+from riata.solvers import Paths, Request
+from riata.solvers.descent import descend
+from riata.support.checks import require_flag, require_number
+from riata.support.types import Floats, Ints
 
 _JOINT_DRAWS = 50, 2000
 # Up to this many operations, a treatment is also regressed on all of the controls at once.
@@ -66,14 +66,14 @@ class Effects(Estimator):
             "errors": "robust" if clusters is None else f"robust, {clusters:,} clusters",
         }
 
-    def _select(self, sample: Sample, variable: Floats, candidates: Ints, kept: Ints) -> Ints:
+    def _select(self, sample: Sample, variable: Variables, candidates: Ints, kept: Ints) -> Ints:
         """The kept terms, and the candidates that a lasso of `variable` selects beside them."""
         rule, factors = as_rule(self.alpha), np.full(sample.problem.n_terms, np.inf)
         factors[candidates], factors[kept] = 1, 0
         if not (factors == 1).any() or self.alpha == 0:
             return np.union1d(candidates, kept)
         request = Request(post=True, factors=factors)
-        selection = rule.select(_solve, sample.problem_of(variable), [request])
+        selection = rule.select(_solve, sample.problem.with_response(variable), [request])
         return np.union1d(selection.path.row(selection.index)[0], kept)
 
     def _store(self, sample: Sample, effects: Floats, covariance: Floats, controls: Ints) -> None:
@@ -105,10 +105,9 @@ def correction(sample: Sample, n_controls: int, n_effects: int = 1) -> float:
     return clusters / (clusters - 1) * (n - 1) / (n - n_controls - sample.n_unclustered_means)
 
 
-def require_variation(sample: Sample, effect: int, left: Floats) -> None:
-    """Refuse a treatment of which the controls leave only rounding, `left`."""
-    whole = sample.treatments[:, [effect]]
-    if sample.moments(left, left) <= SPANNED**2 * sample.moments(whole, whole):
+def require_variation(sample: Sample, effects: Ints, left: Floats) -> None:
+    """Refuse a treatment of which the controls leave only rounding, given the variances `left`."""
+    for effect in effects[left <= SPANNED**2 * sample.variances(sample.treatments[effects])]:
         others = " and the other treatments" * (len(sample.names) > 1)
         raise ValueError(
             f"The treatment {sample.names[effect]!r} is spanned by the controls{others}, so its "
@@ -122,11 +121,10 @@ def require_unspanned(sample: Sample, controls: Ints) -> None:
     is_cheap = problem.n_rows * len(controls) ** 2 <= _CHEAP_REGRESSION
     if is_cheap and len(controls) < problem.n_rows - problem.n_absorbed - 1:
         left = sample.residuals(sample.treatments, controls)[0]
-        for effect in range(len(sample.names)):
-            require_variation(sample, effect, left[:, [effect]])
+        require_variation(sample, np.arange(len(left)), np.diag(problem.moments(left)))
 
 
-def _solve(problem: Problem, request: Request, splits: Sequence[Split]) -> Paths:
-    paths = problem.solve(request, splits)
+def _solve(problem: Problem, request: Request) -> Paths:
+    paths = descend(problem, request)
     paths.warn_if_unconverged(request.tol)
     return paths

@@ -6,14 +6,15 @@ explains is taken from d. When only controls are selected, y, d and each instrum
 their residuals, for two-stage least squares.
 """
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from riata._checks import require_choice
-from riata._types import Floats, Ints
-from riata.basis import Basis
+from riata.basis import Basis, learn
+from riata.data import Variables
+from riata.data.covariances import SPANNED
 from riata.inference.effects import (
     Effects,
     correction,
@@ -21,12 +22,16 @@ from riata.inference.effects import (
     require_variation,
     significance_of,
 )
-from riata.inference.sample import Sample, read_problem
+from riata.inference.sample import Sample, read_controls
 from riata.inference.sup_score import accepted_effects, describe_set, score_lines
-from riata.rules import Rule
-from riata.rules.loadings import SPANNED
+from riata.rules import Rule, as_rule
+from riata.storage import public
+from riata.support.checks import require_choice
+from riata.support.types import Floats, Ints
 
 
+@public
+@dataclass(eq=False, repr=False)
 class IVLasso(Effects):
     """Estimates the effect of an endogenous treatment, with many controls or instruments.
 
@@ -56,22 +61,13 @@ class IVLasso(Effects):
         inflates it. If it is small, trust `conf_set` and not `conf_int`.
     """
 
-    def __init__(
-        self,
-        select: str = "both",
-        *,
-        alpha: float | str | Rule = "plugin",
-        basis: Basis | None = None,
-        keep: Any = None,
-        instrument_basis: Basis | None = None,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.select = select
-        self.alpha = alpha
-        self.basis = basis
-        self.keep = keep
-        self.instrument_basis = instrument_basis
-        self.n_jobs = n_jobs
+    select: str = "both"
+    _: KW_ONLY
+    alpha: float | str | Rule = "plugin"
+    basis: Basis | None = None
+    keep: Any = None
+    instrument_basis: Basis | None = None
+    n_jobs: int | None = None
 
     def fit(
         self,
@@ -92,13 +88,13 @@ class IVLasso(Effects):
         require_choice("select", self.select, ("both", "controls", "instruments"))
         given = {"sample_weight": sample_weight, "clusters": clusters, "absorb": absorb}
         given |= {"y": y, "treatment": treatment, "instruments": instruments}
-        problem, vectors = read_problem(X, self.basis, self.keep, self.n_jobs, **given)
-        d, z = vectors["treatment"], vectors["instruments"]
-        if d is None or z is None:
+        if treatment is None or instruments is None:
             raise ValueError(
                 "fit needs treatment= and instruments=: values, or the names of columns in X"
             )
-        self._estimate(Sample.of_instruments(problem, d, z, self.instrument_basis))
+        problem = read_controls(self, X, given, as_rule(self.alpha).needs_all_rows())
+        dictionary = learn(self.instrument_basis, problem.data.statistics("instruments"))
+        self._estimate(Sample.of(problem, dictionary))
         return self
 
     def conf_set(self, level: float = 0.95) -> Floats:
@@ -113,29 +109,27 @@ class IVLasso(Effects):
         return accepted_effects(self._fitted, significance_of(level))
 
     def _estimate(self, sample: Sample) -> None:
-        assert sample.instruments is not None
         n_controls, d = sample.problem.dictionary.n_terms, sample.treatments
-        controls, instruments = np.split(np.arange(sample.problem.n_terms), [n_controls])
+        controls, instruments = sample.controls, sample.instruments
         kept = controls if self.select == "instruments" else sample.kept
         require_unspanned(sample, controls)
         used = [kept]
 
-        def explain(variables: Floats, candidates: Ints = controls) -> Floats:
+        def explain(variables: Variables, candidates: Ints = controls) -> Variables:
             """Each variable's residual on the terms that its own lasso selects."""
             left = []
-            for variable in np.hsplit(variables, variables.shape[1]):
+            for variable in (variables[k] for k in range(len(variables))):
                 used.append(self._select(sample, variable, candidates, kept))
                 left.append(sample.residuals(variable, used[-1])[0])
-            return np.hstack(left)
+            return Variables.stack(left)
 
-        y_left, d_left = explain(sample.y), explain(d)
-        for effect in range(d.shape[1]):
-            require_variation(sample, effect, d_left[:, [effect]])
+        y_left, d_left = explain(sample.problem.y), explain(d)
+        require_variation(sample, np.arange(len(d)), np.diag(sample.problem.moments(d_left)))
         if self.select == "controls":
             chosen = instruments
             self._require_room(sample, len(instruments))
             z = sample.independent(instruments)
-            self._require_strength(sample, z.shape[1] > 0, _among(used, n_controls))
+            self._require_strength(sample, len(z) > 0, _among(used, n_controls))
             z_left = explain(z)
             v = z_left @ _whitening(sample, z_left, z)
             v = v @ sample.moments(v, d_left)
@@ -148,16 +142,16 @@ class IVLasso(Effects):
         selected = _among(used, n_controls)
         strengths = _strengths(sample, chosen, selected)
         v_beyond, rank = sample.residuals(v, selected)
-        is_identified = _whitening(sample, v_beyond, d).shape[1] == d.shape[1]
+        is_identified = _whitening(sample, v_beyond, d).shape[1] == len(d)
         self._require_strength(sample, is_identified and len(chosen) > 0, selected)
         # In standard units, so that the treatments' own cannot make the system look singular.
-        units = np.sqrt(np.diag(sample.moments(d, d)))
-        slopes = sample.moments(v / units, d_left / units)
-        influences = (v / units) @ np.linalg.inv(slopes).T / units
+        units = np.sqrt(sample.variances(d))
+        slopes = sample.moments(v, d_left) / units / units[:, None]
+        influences = v @ (np.linalg.inv(slopes).T / units / units[:, None])
         effects = sample.moments(influences, y_left)[:, 0]
         covariance = sample.score_covariance(influences, y_left - d_left @ effects[:, None])
         self._store(sample, effects, covariance * correction(sample, rank, len(units)), selected)
-        self.selected_instruments_ = sample.instruments.names(chosen - n_controls)
+        self.selected_instruments_ = sample.problem.terms.names(chosen)
         self.n_instruments_, self.first_stage_f_ = len(instruments), strengths
         if len(effects) == 1:
             self._fitted = score_lines(sample, selected)
@@ -204,10 +198,10 @@ def _among(selections: list[Ints], n_controls: int) -> Ints:
     return terms[terms < n_controls]
 
 
-def _whitening(sample: Sample, left: Floats, whole: Floats) -> Floats:
+def _whitening(sample: Sample, left: Variables, whole: Variables) -> Floats:
     """W that makes `left @ W` orthonormal, without what is mere rounding of `whole`."""
-    units = np.sqrt(np.diag(sample.moments(whole, whole)))
-    values, vectors = np.linalg.eigh(sample.moments(left / units, left / units))
+    units = np.sqrt(sample.variances(whole))
+    values, vectors = np.linalg.eigh(sample.problem.moments(left) / units / units[:, None])
     is_real = values > SPANNED**2 * max(1, values.max(initial=0))
     return np.asarray(vectors[:, is_real] / np.sqrt(values[is_real]) / units[:, None])
 
@@ -215,12 +209,12 @@ def _whitening(sample: Sample, left: Floats, whole: Floats) -> Floats:
 def _strengths(sample: Sample, instruments: Ints, controls: Ints) -> Floats:
     """With orthonormal instruments, the sum of squared slopes over the sum of their variances."""
     z = sample.independent(instruments)
-    left, rank = sample.residuals(np.hstack([sample.treatments, z]), controls)
-    d, z_left = np.hsplit(left, [len(sample.names)])
+    left, rank = sample.residuals(Variables.stack([sample.treatments, z]), controls)
+    d, z_left = left[: len(sample.names)], left[len(sample.names) :]
     z = z_left @ _whitening(sample, z_left, z)
     slopes = sample.moments(z, d)
-    errors = np.hsplit(d - z @ slopes, d.shape[1])
-    noise = np.array([np.trace(sample.score_covariance(z, error)) for error in errors])
-    noise *= correction(sample, rank + z.shape[1], 0)
+    errors = d - z @ slopes
+    noise = np.array([np.trace(sample.score_covariance(z, errors[k])) for k in range(len(d))])
+    noise *= correction(sample, rank + len(z), 0)
     signal = np.sum(slopes**2, axis=0)
     return np.asarray(np.divide(signal, noise, out=np.full(len(noise), np.inf), where=noise > 0))

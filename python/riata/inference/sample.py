@@ -1,90 +1,105 @@
-"""All that inference needs from the rows.
-
-A *variable* is a centred combination of y, treatments and terms, and a matrix holds one in each
-column. Callers only stack variables and combine them linearly; anything else they ask of `Sample`.
-"""
+"""The regression behind an effect: its controls, treatments and instruments are all terms."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.linalg import block_diag
 
-from riata._limits import require_memory
-from riata._runtime import count_threads
-from riata._types import Floats, Ints
-from riata.basis import Basis, Dictionary, TableStatistics, learn
-from riata.inference.joined import Joined
-from riata.inputs import Schema, Table, Vector, read_data
-from riata.least_squares import Span
-from riata.problem import Problem
-from riata.rules.loadings import (
-    SPANNED,
-    Partialled,
-    clusters_of,
-    count_clusters,
-    levels_are_nested,
-)
-from riata.streams.columns import moderated
+from riata.basis import Basis, Dictionary, learn, linear
+from riata.basis.atoms import Terms
+from riata.basis.terms import canonical, is_product, stack
+from riata.data import Problem, Variables, open_data, read_problem
+from riata.data.clusters import clusters_of, count_clusters, is_nested, outer_square, sum_squares
+from riata.data.covariances import SPANNED
+from riata.data.rows import Rows, TermList
+from riata.losses import Squared
+from riata.support.limits import require_memory
+from riata.support.types import Floats, Ints
 
 EXTRAPOLATE = 0.5
 
 
-def read_problem(
-    X: Any, basis: Basis | None, keep: Any, n_jobs: int | None, **given: Any
-) -> tuple[Problem, dict[str, Vector | None]]:
-    """The regression of y on the terms, and the other arguments that go with X."""
-    threads = count_threads(n_jobs)
-    table, vectors = read_data(X, **given)
-    assert vectors["y"] is not None
-    settings: dict[str, Any] = {"basis": basis, "keep": keep, "extrapolate": EXTRAPOLATE}
-    return Problem.of(table, vectors, vectors["y"].numbers(), threads=threads, **settings), vectors
+def read_controls(
+    model: Any, X: Any, given: dict[str, Any], in_memory_for: str | None, *others: Basis | None
+) -> Problem:
+    """The regression of y on the controls, under a model's `basis`, `keep` and `n_jobs`."""
+    bases = model.basis, model.keep
+    data = open_data(X, given, model.n_jobs, bases=bases + others, in_memory_for=in_memory_for)
+    return read_problem(data, Squared(), *bases, extrapolate=EXTRAPOLATE)
 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """The terms are the controls, then any moderators, then any instruments or treatments."""
+    """The terms are the controls, any moderators or instruments, and last those of the effects."""
 
     problem: Problem
-    treatments: Floats
+    treatments: Variables
     """A variable for each effect."""
     names: list[str]
     kept: Ints
     """The terms that are in every regression."""
-    instruments: Dictionary | None = None
+    instruments: Ints
 
     @classmethod
-    def of_treatments(
-        cls, problem: Problem, treatment: Vector, effect_basis: Basis | None
+    def of(
+        cls,
+        problem: Problem,
+        instruments: Dictionary | None = None,
+        effect_basis: Basis | None = None,
     ) -> Sample:
-        """With several effects, their variables are also the last terms."""
-        columns, names, kept = treatment.matrix(), treatment.names, problem.dictionary.kept
-        moderators = columns[:, :0]
-        if effect_basis is not None:
-            moderators, labels = _moderators(problem, effect_basis)
-            # The moderators are kept, so centring a treatment only conditions its products better.
-            columns = moderated(_centred(replace(problem, absorb=None), columns, names), moderators)
-            names = effect_names(names, labels)
-            kept = np.concatenate([kept, problem.n_terms + np.arange(len(labels))])
-        treatments = _centred(problem, columns, names)
-        if len(names) > 1:
-            problem = Joined.of_parts(problem, [], np.column_stack([moderators, treatments]))
-        return cls(problem, treatments, names, kept)
+        terms, kept, data = problem.terms, problem.dictionary.kept, problem.data
+        if instruments is not None:
+            terms = terms.joined("instruments", instruments, instruments.terms)
+        chosen = np.arange(problem.n_terms, len(terms))
+        columns = linear(list(range(data.layout.schemas["treatment"].n_columns)))
+        data.statistics("treatment").validate(np.array(columns.columns), [], [])
+        own = learn(columns, data.statistics("treatment"), for_products=effect_basis is not None)
+        names = list(own.schema.names or ())
+        if effect_basis is None:
+            first, terms = len(terms), terms.joined("treatment", own, own.terms)
+            return cls(
+                problem.with_terms(terms),
+                Variables.of(np.arange(first, len(terms))),
+                names,
+                kept,
+                chosen,
+            )._checked()
 
-    @classmethod
-    def of_instruments(
-        cls, problem: Problem, treatment: Vector, instruments: Vector, basis: Basis | None
-    ) -> Sample:
-        table = _named(instruments.table)
-        dictionary = learn(basis, TableStatistics(table, problem.weights))
-        treatments = _centred(problem, treatment.matrix(), treatment.names)
-        joined = Joined.of_parts(problem, [(dictionary, table)], treatments[:, :0])
-        return cls(joined, treatments, treatment.names, problem.dictionary.kept, dictionary)
+        dictionary, moderators, means = _moderators(problem, effect_basis)
+        kept = np.append(kept, len(terms) + np.arange(len(moderators)))
+        terms = terms.joined("X", dictionary, _as_factors(dictionary, moderators))
+        factors = np.pad(
+            terms.table[len(terms) - len(moderators) :], ((1, 0), (0, 0)), constant_values=-1
+        )
+        first, terms = (
+            len(terms),
+            terms.joined("treatment", own, _as_factors(own, np.arange(len(names)))),
+        )
+        products = np.hstack(
+            [
+                np.repeat(terms.table[first:], len(factors), axis=0),
+                np.tile(factors, (len(names), 1)),
+            ]
+        )
+        terms = replace(terms, table=stack([terms.table[:first], canonical(products)]))
+        # A treatment alone, and then its product with each moderator less that one's mean.
+        centring = np.eye(len(factors))
+        centring[0, 1:] = -means
+        treatments = Variables.of(
+            np.arange(first, len(terms)), block_diag(*[centring] * len(names))
+        )
+        labels = ["", *(f"*{name}" for name in dictionary.names(moderators))]
+        names = [name + label for name in names for label in labels]
+        return cls(problem.with_terms(terms), treatments, names, kept, chosen)._checked()
 
     @property
-    def y(self) -> Floats:
-        return self.problem.centre(self.problem.y[:, None])
+    def controls(self) -> Ints:
+        return np.setdiff1d(np.arange(self.treatments.terms[0]), self.instruments)
 
     @property
     def n_clusters(self) -> int | None:
@@ -93,96 +108,76 @@ class Sample:
     @property
     def n_unclustered_means(self) -> int:
         """The means that cost degrees of freedom: those of levels within clusters do not."""
-        return 1 if levels_are_nested(self.problem) else self.problem.n_absorbed
+        problem, clusters = self.problem, clusters_of(self.problem)
+        is_within = clusters is None or all(
+            is_nested(problem, own, clusters) for own in problem.absorbed
+        )
+        return 1 if is_within else problem.n_absorbed
 
-    def problem_of(self, variable: Floats) -> Problem:
-        """The regression of one variable on all terms."""
-        return replace(self.problem, y=np.ascontiguousarray(variable[:, 0]))
+    def independent(self, terms: Ints) -> Variables:
+        """Some terms, less any that the others span."""
+        return Variables.of(self.problem.covariances(terms).span(terms).terms)
 
-    def independent(self, terms: Ints) -> Floats:
-        """The variables of some terms, less any that the others span."""
-        return Span.of_terms(self.problem, terms).columns
-
-    def residuals(self, variables: Floats, terms: Ints) -> tuple[Floats, int]:
+    def residuals(self, variables: Variables, terms: Ints) -> tuple[Variables, int]:
         """What least squares on `terms` leaves of the variables, and the rank of those terms."""
-        span = Span.of_terms(self.problem, terms)
+        wanted = np.concatenate([terms, variables.terms, self.treatments.terms])
+        span = self.problem.covariances(wanted).span(terms)
         return span.residuals(variables), span.rank
 
-    def moments(self, left: Floats, right: Floats) -> Floats:
-        """The mean product of each left variable with each right one."""
-        return (left.T * self.problem.shares) @ right
+    def moments(self, left: Variables, right: Variables) -> Floats:
+        """The covariance of each left variable with each right one."""
+        return self.problem.moments(Variables.stack([left, right]))[: len(left), len(left) :]
 
-    def score_covariance(self, left: Floats, right: Floats) -> Floats:
+    def variances(self, variables: Variables) -> Floats:
+        return self.problem.covariances(variables.terms).variances(variables)
+
+    def score_covariance(self, left: Variables, right: Variables) -> Floats:
         """The robust covariance of the means of `left * right`, whose expectations are 0."""
-        scores = left * right * self.problem.shares[:, None]
-        if (groups := clusters_of(self.problem)) is not None:
-            scores = groups.sums(scores)
-        return scores.T @ scores
+        problem = self.problem
+        scores = partial(_scores, problem.centred(Variables.stack([left, right])), len(left))
+        return sum_squares(problem, scores, outer_square, clusters_of(problem)) / problem.weight**2
 
-    def term_scores(self, variables: Floats, controls: Ints) -> tuple[Floats, Floats]:
-        """Each term's score with each of some residuals on `controls`, and its variance."""
-        problem, terms = self.problem, Partialled(self.problem, controls)
-        groups = clusters_of(problem)
-        variances = [terms.squares(problem.shares * column, groups) for column in variables.T]
-        return np.array(problem.covariances(list(variables.T))), np.array(variances)
-
-
-def effect_names(treatments: list[str], moderators: list[str]) -> list[str]:
-    return [name + end for name in treatments for end in ["", *(f"*{x}" for x in moderators)]]
+    def _checked(self) -> Sample:
+        for effect in np.flatnonzero(self.variances(self.treatments) == 0):
+            where = " within each absorbed level" * bool(self.problem.absorbed)
+            raise ValueError(
+                f"The treatment {self.names[effect]!r} is constant{where}, "
+                "so its effect is not identified"
+            )
+        return self
 
 
-def constant_treatment(name: str, where: str = "") -> ValueError:
-    return ValueError(f"The treatment {name!r} is constant{where}, so its effect is not identified")
+def _scores(pairs: Variables, n_left: int, rows: Rows) -> Iterator[Floats]:
+    left, right = np.hsplit(rows.values(pairs), [n_left])
+    yield left * right * rows.weights[:, None]
 
 
-def _centred(problem: Problem, columns: Floats, names: list[str]) -> Floats:
-    for name, column in zip(names, columns.T, strict=True):
-        if not Span.of(problem, column[:, None]).rank:
-            where = "" if problem.absorb is None else " within each absorbed level"
-            raise constant_treatment(name, where)
-    return problem.centre(columns)
+def _as_factors(dictionary: Dictionary, terms: Ints) -> Terms:
+    """Some terms with the linear ones centred, which keeps their products well conditioned."""
+    table = dictionary.terms[terms]
+    is_linear = ~is_product(table) & (table[:, 0] < dictionary.atoms.n_columns)
+    table[is_linear, 0] = dictionary.atoms.factors(table[is_linear, 0].astype(np.int64))
+    return table
 
 
-def _named(table: Table) -> Table:
-    """An array's columns as z0, z1, ..., so that they are not taken for those of X."""
-    names = table.names or tuple(f"z{position}" for position in range(table.n_columns))
-    return table.rearranged(Schema(len(names), names), np.arange(len(names)))
-
-
-def _moderators(problem: Problem, basis: Basis) -> tuple[Floats, list[str]]:
-    """The centred terms of `basis`, and their names, without the first level of each factor."""
-    dictionary = learn(basis, TableStatistics(problem.table, problem.weights))
-    count = dictionary.n_terms
-    require_few_moderators(count, problem.n_rows)
-    require_memory(64 * len(problem.y) * count, f"The effects of {count:,} moderators")
-    overall = replace(problem, absorb=None, design=dictionary.design(problem.table))
-    columns, deviations = (
-        overall.centre(overall.design.columns(np.arange(count))),
-        overall.scales[1],
-    )
-    chosen = choose_moderators(dictionary, np.sqrt(problem.shares)[:, None] * columns, deviations)
-    return columns[:, chosen], dictionary.names(chosen)
-
-
-def require_few_moderators(count: int, n_rows: int) -> None:
-    if count >= n_rows / 2:
+def _moderators(problem: Problem, basis: Basis) -> tuple[Dictionary, Ints, Floats]:
+    """The independent terms of `basis`, without the first level of each factor, and their means."""
+    dictionary = learn(basis, problem.data.statistics(), for_products=True)
+    if (count := dictionary.n_terms) >= problem.n_rows / 2:
         raise ValueError(
-            f"effect_basis has {count:,} terms, too many for {n_rows:,} rows: each has an "
+            f"effect_basis has {count:,} terms, too many for {problem.n_rows:,} rows: each has an "
             "effect of its own and is never penalised"
         )
-
-
-def choose_moderators(dictionary: Dictionary, columns: Floats, deviations: Floats) -> Ints:
-    """The independent terms, given columns whose products are the terms' covariances."""
+    require_memory(64 * count**2, f"The effects of {count:,} moderators")
+    terms = TermList((("X", dictionary),), _as_factors(dictionary, np.arange(count)))
+    covariances = problem.with_terms(terms).without_fixed_effects().covariances()
     _, firsts, groups = np.unique(dictionary.groups(), return_index=True, return_inverse=True)
     # Taken from the last, the member of a group that turns out to be redundant is its first.
-    order = np.lexsort((-np.arange(len(groups)), firsts[groups]))
-    found, chosen = np.zeros((len(columns), 0)), []
-    for term in order[deviations[order] > 0]:
-        left = columns[:, term] / deviations[term]
-        for _ in range(2):
-            left -= found @ (found.T @ left)
-        if (size := np.linalg.norm(left)) > SPANNED:
-            found = np.column_stack([found, left / size])
+    order = np.lexsort((-np.arange(count), firsts[groups]))
+    left, chosen = covariances.matrix.copy(), []
+    for term in order:
+        if left[term, term] > SPANNED**2 * covariances.matrix[term, term]:
+            left -= np.outer(left[term], left[term] / left[term, term])
             chosen.append(term)
-    return np.array(sorted(chosen), dtype=np.int64)
+    moderators = np.array(sorted(chosen), dtype=np.int64)
+    return dictionary, moderators, covariances.centres[moderators]

@@ -10,14 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from riata._checks import require_count
-from riata._types import Floats, Ints
 from riata.basis import Basis
+from riata.data import Variables, open_data, read_problem
+from riata.data.clusters import clusters_of, count_clusters
+from riata.data.covariances import SPANNED
+from riata.data.scores import Partialled
 from riata.inference.effects import correction
-from riata.inference.sample import Sample, read_problem
+from riata.inference.sample import Sample
+from riata.losses import Squared
 from riata.results.summary import Summary
-from riata.rules.loadings import SPANNED, Scores
+from riata.rules.loadings import Spread
 from riata.rules.plugin import bonferroni, is_robust
+from riata.support.checks import require_count
+from riata.support.types import Floats, Ints
 
 
 @dataclass(frozen=True)
@@ -60,17 +65,19 @@ def sup_score_test(
     """
     require_count("n_draws", n_draws)
     given = {"sample_weight": sample_weight, "clusters": clusters, "absorb": absorb}
-    problem = read_problem(X, basis, keep, n_jobs, y=y, **given)[0]
-    kept = problem.dictionary.kept
-    scores = Scores(problem, kept, is_robust(errors, problem))
-    loadings, sigma = scores.spread(kept)
-    tested = np.flatnonzero(loadings > 0)
-    if not len(tested) or sigma <= SPANNED * scores.y_deviation:
+    data = open_data(X, given | {"y": y}, n_jobs, in_memory_for="sup_score_test")
+    problem = read_problem(data, Squared(), basis, keep)
+    if robust := is_robust(errors, problem):
+        count_clusters(problem)
+    terms = Partialled(problem, problem.dictionary.kept)
+    spread = Spread.of_regression(terms, terms.kept, robust)
+    loadings, tested = spread.loadings, np.flatnonzero(spread.loadings > 0)
+    if not len(tested) or spread.sigma <= SPANNED * problem.scales.deviations[-1]:
         raise ValueError(
             "There is nothing to test: y, or every term, is constant or spanned by keep and absorb"
         )
-    ratios = np.sqrt(problem.n_rows) * np.abs(scores.covariances()[tested]) / loadings[tested]
-    maxima = scores.maxima(kept, loadings, n_draws, random_state)
+    ratios = np.sqrt(problem.n_rows) * np.abs(terms.covariances()[tested]) / loadings[tested]
+    maxima = spread.maxima(loadings, n_draws, random_state)
     return SupScore(
         float(ratios.max()),
         (1 + int(np.sum(maxima >= ratios.max()))) / (1 + n_draws),
@@ -86,15 +93,17 @@ def score_lines(sample: Sample, controls: Ints) -> dict[str, Floats]:
     At `effect = origin + unit * t`, the score is `scores @ [1, -t]` and its variance is
     `variances @ [1, -2 t, t^2]`.
     """
-    left, rank = sample.residuals(np.hstack([sample.y, sample.treatments]), controls)
-    y, d = np.hsplit(left, 2)
+    left, rank = sample.residuals(Variables.stack([sample.problem.y, sample.treatments]), controls)
+    y, d = left[0], left[1]
     d_size = np.sqrt(sample.moments(d, d).item())
     origin = sample.moments(d, y).item() / d_size**2
-    y = y - origin * d
+    y = y - d * origin
     y_size = np.sqrt(sample.moments(y, y).item()) or d_size
-    y, d = y / y_size, d / d_size
-    scores, (yy, dd, both) = sample.term_scores(np.hstack([y, d, y + d]), controls)
-    is_instrument = (np.arange(len(yy)) >= sample.problem.dictionary.n_terms) & (yy + dd > 0)
+    y, d = y * (1 / y_size), d * (1 / d_size)
+    terms, clusters = Partialled(sample.problem, controls), clusters_of(sample.problem)
+    yy, dd, both = (terms.squares(terms.robust(own), clusters) for own in (y, d, y + d))
+    scores = sample.problem.scan(Variables.stack([y, d]))
+    is_instrument = np.isin(np.arange(len(yy)), sample.instruments) & (yy + dd > 0)
     sizes = (yy + dd)[is_instrument, None]
     variances = np.column_stack([yy, (both - yy - dd) / 2, dd])[is_instrument]
     return {

@@ -6,9 +6,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from riata import _core
-from riata._runtime import threads_for
-from riata._types import Floats
 from riata.inputs.sources import as_block
+from riata.support.threads import threads_for
+from riata.support.types import Floats
 
 _COMPRESSED = sp.csr_array, sp.csr_matrix, sp.csc_array, sp.csc_matrix
 

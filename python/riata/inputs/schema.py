@@ -8,16 +8,15 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from riata._types import Ints
-
-if TYPE_CHECKING:
-    from riata.inputs.table import Table
+from riata.storage import record
+from riata.support.types import Ints
 
 
+@record("columns")
 @dataclass(frozen=True)
 class Schema:
     """Column names (None for an array), and which columns are not inputs: y, weights and such."""
@@ -25,11 +24,13 @@ class Schema:
     n_columns: int
     names: tuple[str, ...] | None = None
     reserved: tuple[int, ...] = ()
+    is_numbered: bool = False
+    """Whether the names are a frame's integer labels, which match columns but do not name them."""
 
-    @staticmethod
-    def of(table: Table) -> Schema:
-        """The schema of `table`."""
-        return table.schema
+    @property
+    def feature_names(self) -> tuple[str, ...] | None:
+        """The names, if scikit-learn would take them for such."""
+        return None if self.is_numbered else self.names
 
     @property
     def inputs(self) -> Ints:
@@ -45,7 +46,9 @@ class Schema:
 
     def name(self, position: int) -> str:
         """A column's name; an array's columns are x0, x1, ..."""
-        return f"x{position}" if self.names is None else self.names[position]
+        if self.names is None:
+            return f"x{position}"
+        return "x" * self.is_numbered + self.names[position]
 
     def positions(self, columns: Any) -> Ints:
         """The distinct positions, in order, of one or several columns given by name or position."""
@@ -62,32 +65,33 @@ class Schema:
             return np.flatnonzero(listed)
         return np.array(list(dict.fromkeys(map(self._position, listed))), dtype=np.int64)
 
-    def align(self, table: Table, owner: str) -> Table:
-        """`table` with its columns where this schema has them; `owner` is named in errors.
+    def places_in(self, other: Schema, owner: str) -> Ints | None:
+        """Where another table has each column, or -1; None if in the same places.
 
         Frames are matched by name, and a column that is absent is an error only once it is used.
+        `owner` is named in errors.
         """
-        if self.names is not None and table.names is not None:
-            if self.names == table.names:
-                return table.rearranged(self)
-            found = table.schema._position_of
-            return table.rearranged(self, np.array([found.get(name, -1) for name in self.names]))
-        if table.n_columns == self.n_columns:
-            return table.rearranged(self)
+        if self.names is not None and other.names is not None:
+            if self.names == other.names:
+                return None
+            return np.array([other._position_of.get(name, -1) for name in self.names])
+        if other.n_columns == self.n_columns:
+            return None
         inputs = self.inputs
-        if table.n_columns != len(inputs):
+        if other.n_columns != len(inputs):
             raise ValueError(
-                f"X has {table.n_columns} features, but {owner} is expecting "
+                f"X has {other.n_columns} features, but {owner} is expecting "
                 f"{len(inputs)} features as input"
             )
         places = np.full(self.n_columns, -1)
         places[inputs] = np.arange(len(inputs))
-        return table.rearranged(self, places)
+        return places
 
     def to_state(self) -> dict[str, Any]:
         """The schema as JSON-able values."""
         names = None if self.names is None else list(self.names)
-        return {"n_columns": self.n_columns, "names": names, "reserved": list(self.reserved)}
+        state = {"n_columns": self.n_columns, "names": names, "reserved": list(self.reserved)}
+        return state | {"is_numbered": self.is_numbered}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Schema:
@@ -101,7 +105,8 @@ class Schema:
             and all(isinstance(name, str) for name in names or ())
         ):
             raise ValueError("The saved columns are damaged")
-        return cls(count, None if names is None else tuple(names), tuple(reserved))
+        names = None if names is None else tuple(names)
+        return cls(count, names, tuple(reserved), bool(state.get("is_numbered")))
 
     @cached_property
     def _position_of(self) -> dict[str, int]:
@@ -123,7 +128,7 @@ class Schema:
             if re.fullmatch(r"x[0-9]+", column):
                 return self._position(int(column[1:]))
             raise ValueError(f"X has no column {column!r}: an array's columns are x0, x1, ...")
-        if column not in self._position_of:
+        if (column := column.removeprefix("x" * self.is_numbered)) not in self._position_of:
             close = get_close_matches(column, self.names, n=1)
             hint = f". Its columns are {reprlib.repr(list(self.names))}"
             hint = f". Did you mean {close[0]!r}?" if close else hint

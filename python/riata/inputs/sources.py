@@ -12,14 +12,17 @@ import scipy.sparse as sp
 from narwhals.dependencies import get_pyarrow, is_pandas_dataframe
 from numpy.typing import NDArray
 
-from riata._types import Ints
+from riata.inputs.levels import to_labels
 from riata.inputs.values import Kind, Values, kind_of_dtype, kind_of_objects, to_numbers
+from riata.support.types import Ints
 
 Block: TypeAlias = NDArray[np.floating[Any]]
 Kinds: TypeAlias = NDArray[np.int8]
 
 # From this many rows on, borrowing a frame's columns one by one is cheaper than copying them.
 _TALL = 4096
+# NumPy has no such types.
+_WIDE_INTEGERS = nw.Int128, nw.UInt128
 
 
 def as_block(values: Values) -> Block:
@@ -34,6 +37,7 @@ class Source(ABC):
 
     shape: tuple[int, int]
     names: tuple[str, ...] | None = None
+    is_numbered = False
 
     @property
     @abstractmethod
@@ -43,6 +47,10 @@ class Source(ABC):
     @abstractmethod
     def column(self, position: int) -> Values:
         """One column, in its own dtype."""
+
+    def labels(self, position: int) -> tuple[Ints, Values]:
+        """`to_labels` of one column."""
+        return to_labels(self.column(position))
 
     def blocks(self, positions: Ints) -> list[tuple[Block, Ints]]:
         """Blocks that hold the given numeric columns (ascending), and the positions in each."""
@@ -165,17 +173,21 @@ class PandasSource(FrameSource):
     def __init__(self, frame: Any) -> None:
         self.frame = frame
         self.shape = frame.shape
-        self.names = _distinct(tuple(map(str, frame.columns.tolist())))
+        labels = frame.columns.tolist()
+        self.names = _distinct(tuple(map(str, labels)))
+        self.is_numbered = all(type(label) is int for label in labels)
         dtypes = frame.dtypes.tolist()
         self._read_dtypes(dtypes, dtypes.__getitem__)
 
     def column(self, position: int) -> Values:
+        return _from_pandas(self.frame.iloc[:, position])
+
+    def labels(self, position: int) -> tuple[Ints, Values]:
         series = self.frame.iloc[:, position]
-        if isinstance(series.dtype, np.dtype) or (
-            series.dtype.kind in "biuf" and not series.hasnans
-        ):
-            return np.asarray(series.to_numpy())
-        return np.asarray(series.astype(object).to_numpy())
+        if isinstance(series.dtype, np.dtype) and series.dtype.kind != "O":
+            return super().labels(position)
+        codes, distinct = series.factorize()
+        return _relabelled(codes, _from_pandas(distinct))
 
     def _describe(self, dtype: Any) -> tuple[Kind | None, bool]:
         if dtype.name.startswith(("category", "dictionary")):
@@ -208,15 +220,34 @@ class NarwhalsSource(FrameSource):
 
     def column(self, position: int) -> Values:
         series = self.frame.get_column(self._names[position])
-        values = series.to_numpy()
-        if series.null_count():
+        is_wide = series.dtype in _WIDE_INTEGERS
+        values = (series.cast(nw.Float64) if is_wide else series).to_numpy()
+        if series.null_count() and values.dtype.kind != "f":
             # Arrow turns the nulls of a dictionary column into one of its values.
             return np.where(series.is_null().to_numpy(), np.array(None), values)
-        return values
+        return (
+            np.where(series.is_null().to_numpy(), np.nan, values) if series.null_count() else values
+        )
+
+    def labels(self, position: int) -> tuple[Ints, Values]:
+        series = self.frame.get_column(self._names[position])
+        # Without its nulls, a column of integers does not pass through floats.
+        present, codes = series.drop_nulls(), np.full(len(series), -1)
+        is_text = series.dtype in (nw.Categorical, nw.Enum) and series.implementation.is_polars()
+        if len(present) and (is_text or series.dtype == nw.String):
+            distinct = (present := present.cast(nw.String)).unique().to_list()
+            places = present.replace_strict(distinct, range(len(distinct)), return_dtype=nw.Int64)
+            found = _relabelled(places.to_numpy(), np.array(distinct, dtype=object))
+        elif series.dtype in _WIDE_INTEGERS:
+            found = to_labels(np.array(present.to_list(), dtype=object))
+        else:
+            found = to_labels(present.to_numpy())
+        codes[~series.is_null().to_numpy()] = found[0]
+        return codes, found[1]
 
     def _describe(self, dtype: Any) -> tuple[Kind | None, bool]:
         if dtype.is_float() or dtype.is_integer():
-            return Kind.NUMBER, True
+            return Kind.NUMBER, dtype not in _WIDE_INTEGERS
         if dtype.is_decimal() or dtype == nw.Boolean:
             return Kind.NUMBER, False
         if dtype in (nw.Categorical, nw.Enum):
@@ -228,6 +259,20 @@ class NarwhalsSource(FrameSource):
     def _matrix(self, positions: Ints) -> Values:
         whole = len(positions) == self.shape[1]
         return (self.frame if whole else self.frame[:, positions.tolist()]).to_numpy()
+
+
+def _from_pandas(values: Any) -> Values:
+    """A series or an index as an array, of objects if NumPy has no type for it."""
+    is_plain = values.dtype.kind in "biuf" and not values.hasnans
+    if is_plain or isinstance(values.dtype, np.dtype):
+        return np.asarray(values.to_numpy())
+    return np.asarray(values.astype(object).to_numpy())
+
+
+def _relabelled(codes: Ints, distinct: Values) -> tuple[Ints, Values]:
+    """`to_labels`, given each row's place (or -1) among distinct values in any order."""
+    places, levels = to_labels(distinct)
+    return np.append(places, -1)[codes], levels
 
 
 def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:

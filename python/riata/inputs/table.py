@@ -12,8 +12,9 @@ import scipy.sparse as sp
 from numpy.typing import ArrayLike, NDArray
 
 from riata import _core
-from riata._types import Bools, Floats, Ints
 from riata.inputs.chunks import refuse_streamed
+from riata.inputs.doubts import doubt_about_factor
+from riata.inputs.levels import Tally
 from riata.inputs.schema import Schema
 from riata.inputs.sources import (
     ArraySource,
@@ -25,15 +26,8 @@ from riata.inputs.sources import (
     open_frame,
     to_array,
 )
-from riata.inputs.values import (
-    Kind,
-    Tally,
-    Values,
-    describe_rows,
-    doubt_about_text,
-    is_missing,
-    to_labels,
-)
+from riata.inputs.values import Kind, Values, describe_rows, is_missing
+from riata.support.types import Bools, Floats, Ints
 
 _MOST_FAULTS_SHOWN = 30
 _CELLS_PER_CHUNK = 1 << 20
@@ -70,7 +64,7 @@ class Table:
 
     def __init__(self, source: Source, role: str = "X") -> None:
         self.n_rows, width = source.shape
-        self.schema = Schema(width, source.names)
+        self.schema = Schema(width, source.names, is_numbered=source.is_numbered)
         self.role = role
         # What errors call the first row, which is not 0 in the middle of a stream.
         self.first_row = 0
@@ -112,6 +106,10 @@ class Table:
         if positions is not None:
             table._places = np.where(positions < 0, -1, self._places[positions])
         return table
+
+    def aligned(self, schema: Schema, owner: str) -> Table:
+        """The table with its columns where `schema` has them; `owner` is named in errors."""
+        return self.rearranged(schema, schema.places_in(self.schema, owner))
 
     def numbers(self, positions: ArrayLike) -> Floats:
         """The given columns as a new matrix of finite floats."""
@@ -162,7 +160,7 @@ class Table:
             # Clusters and folds may be labelled by anything, such as periods or tuples.
             if self._source.kinds[place] == Kind.OTHER and self.role == "X":
                 raise self._unreadable(position)
-            self._labels[place] = to_labels(self._source.column(place))
+            self._labels[place] = self._source.labels(place)
         if not allow_missing and self._labels[place][0].min() < 0:
             self.validate(labels=[position])
         return self._labels[place]
@@ -173,7 +171,7 @@ class Table:
         """Raise one error that lists every fault in the given columns.
 
         `numbers` must be finite numbers and `labels` must have no missing values. `guessed` columns
-        are about to be taken for factors only because they hold text, so they must look like ones.
+        are about to be taken for factors only because of their kind, so they must look like ones.
         """
         positions, labels = np.asarray(numbers, dtype=np.int64), list(labels)
         self._require(np.append(positions, labels) if labels else positions)
@@ -185,10 +183,10 @@ class Table:
                     (position, self.describe_rows(missing, "a missing value (NaN or null)"))
                 )
         for position in guessed:
-            if self._source.kinds[self._places[position]] == Kind.TEXT:
-                tally = Tally.of(*self.labels(position, allow_missing=True))
-                doubt = doubt_about_text(tally, self.n_rows)
-                faults += [(position, doubt)] if doubt else []
+            tally = Tally.of(*self.labels(position, allow_missing=True))
+            kind = Kind(self._source.kinds[self._places[position]])
+            doubt = doubt_about_factor(kind, tally, self.n_rows)
+            faults += [(position, doubt)] if doubt else []
         if faults:
             lines = [f"{self._subject(position)} has {fault}" for position, fault in sorted(faults)]
             if len(lines) > _MOST_FAULTS_SHOWN:

@@ -10,30 +10,32 @@ import scipy.sparse as sp
 from narwhals.dependencies import is_pandas_dataframe, is_pandas_series
 from sklearn.exceptions import DataConversionWarning
 
-from riata._types import Floats, Ints
 from riata.inputs.chunks import refuse_streamed
 from riata.inputs.schema import Schema
 from riata.inputs.sources import ArraySource, Source, SparseSource, open_frame, to_array
 from riata.inputs.table import Table, read_table
 from riata.inputs.values import Values
+from riata.support.types import Floats, Ints
 
 NO_WEIGHT = "sample_weight is zero in every row: some weight must be positive"
 
 
 @dataclass(frozen=True)
 class Vector:
-    """One argument with a value, or several, for each row. `column` is its name in X, if any."""
+    """One argument with a value, or several, for each row."""
 
     table: Table
-    column: str | None = None
+    is_from_x: bool = False
     given_as_matrix: bool = False
 
     @property
     def names(self) -> list[str]:
         """Its columns' own names, or else the argument's name, numbered if there are several."""
         role, count = self.table.role, self.table.n_columns
-        if self.table.names is not None:
-            return list(self.table.names)
+        if (names := self.table.schema.feature_names) is not None:
+            return list(names)
+        if role == "instruments":
+            return [f"z{position}" for position in range(count)]
         return [role] if count == 1 else [f"{role}{position}" for position in range(count)]
 
     def numbers(self) -> Floats:
@@ -78,7 +80,7 @@ def read_data(X: Any, **vectors: Any) -> tuple[Table, dict[str, Vector | None]]:
                 raise ValueError(f"{role} names a column, but {error}") from None
             names = tuple(map(table.schema.name, positions.tolist()))
             columns = table.rearranged(Schema(len(names), names), positions, role)
-            read[role] = Vector(columns, names[0] if len(names) == 1 else None)
+            read[role] = Vector(columns, is_from_x=True)
             reserved.update(positions.tolist())
         elif given is not None:
             read[role] = _read_vector(given, role, table.n_rows)
@@ -148,6 +150,13 @@ def _open(given: Any, role: str) -> tuple[Source, bool]:
     return ArraySource(array if array.ndim == 2 else array[:, None]), array.ndim == 2
 
 
+def are_equal(index: Any, other: Any) -> bool:
+    """Whether two pandas indexes have the same values, in whatever types."""
+    if index.equals(other):
+        return True
+    return bool(index.to_flat_index().astype(object).equals(other.to_flat_index().astype(object)))
+
+
 def _check_indexes(arguments: dict[str, Any]) -> None:
     """Refuse pandas objects that hold the same rows in different orders."""
     indexes = [
@@ -157,7 +166,7 @@ def _check_indexes(arguments: dict[str, Any]) -> None:
     ]
     for role, index in indexes[1:]:
         first, reference = indexes[0]
-        if not index.equals(reference) and index.isin(reference).all():
+        if not are_equal(index, reference) and index.isin(reference).all():
             raise ValueError(
                 f"{role} is not aligned with {first}: it has the same index in another order. "
                 f"Pass {role}.loc[{first}.index] to match rows by label, or {role}.to_numpy() "

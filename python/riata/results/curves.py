@@ -7,13 +7,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from riata._types import Floats
 from riata.results import plots
+from riata.storage import record
+from riata.support.types import Floats
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
+@record("cv curve")
 @dataclass(frozen=True, eq=False)
 class CVCurve:
     """The pooled held-out loss at each alpha, and its standard error across the folds."""
@@ -38,6 +40,7 @@ class CVCurve:
         return plots.plot_curve(self.alphas, self.mean, self.se, "held-out loss", choices, ax)
 
 
+@record("criterion curve")
 @dataclass(frozen=True, eq=False)
 class CriterionCurve:
     """An information criterion at each alpha, and the degrees of freedom behind it."""

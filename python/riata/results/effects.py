@@ -1,22 +1,23 @@
 """The effect of one input: the mean of the linear predictor with that input set to each value.
 
 A term is its factors of that input times its other factors, so the first part is evaluated on the
-values, the second on the rows, and no row is ever copied.
+values and the second on the rows.
 """
 
 from typing import Any
 
 import numpy as np
 
-from riata._types import Floats, Ints
 from riata.basis import Dictionary
 from riata.basis.atoms import Atoms, Terms
+from riata.basis.design import build_design
 from riata.basis.encodings import Levels
-from riata.basis.storage import build_design
 from riata.basis.terms import canonical
 from riata.inputs import Table, read_table
+from riata.results.fitted import Fitted
+from riata.support.types import Floats, Ints
 
-_POINTS = 400
+_POINTS, _MOST_ROWS = 400, 10_000
 
 
 def values_to_try(dictionary: Dictionary, table: Table, position: int) -> Floats | list[Any]:
@@ -31,37 +32,37 @@ def values_to_try(dictionary: Dictionary, table: Table, position: int) -> Floats
     return [*levels.tolist(), *[None] * bool((codes < 0).any())]
 
 
-def mean_effect(
-    dictionary: Dictionary,
-    table: Table,
-    position: int,
-    values: Floats | list[Any],
-    selected: tuple[Ints, Floats, Floats],
-) -> Floats:
-    """`selected` is the terms, their coefficients and their limits."""
-    (terms, coefs, limits), atoms = selected, dictionary.atoms
-    factors = dictionary.terms[terms]
-    is_own = atoms.column[factors] == position
-    constant = np.flatnonzero(~is_own.any(axis=1))
-    design = dictionary.design(table, terms)
-    effect = np.full(
-        len(values), design.predict(constant, coefs[constant, None], limits[constant]).mean()
-    )
+def mean_effect(model: Fitted, table: Table, position: int, values: Floats | list[Any]) -> Floats:
+    """Over all rows of the table, or over 10,000 that are evenly spaced."""
+    dictionary, predictor = model.dictionary, model.path.predictor(model.index)
+    dictionary.design(table, predictor.terms)
     column = np.array(values, dtype=object) if isinstance(values, list) else values
-    places = np.where(np.arange(atoms.n_columns) == position, 0, -1)
+    places = np.where(np.arange(table.n_columns) == position, 0, -1)
     grid = read_table(column[:, None]).rearranged(dictionary.schema, places)
-    for term in np.flatnonzero(is_own.any(axis=1)):
-        own = _product(grid, atoms, factors[term, is_own[term]])
-        rest = _product(table, atoms, factors[term, ~is_own[term]])
-        means, (low, high) = own * rest.mean(), limits[term]
-        extremes = np.outer(own, [rest.min(), rest.max()])
-        for point in np.flatnonzero(((extremes < low) | (extremes > high)).any(axis=1)):
-            means[point] = np.clip(own[point] * rest, low, high).mean()
-        effect += coefs[term] * means
-    return effect
+    rows = np.unique(np.linspace(0, table.n_rows - 1, _MOST_ROWS).round().astype(np.int64))
+    factors = dictionary.terms[predictor.terms]
+    is_own, coefs = dictionary.atoms.column[factors] == position, predictor.matrix[:, 0]
+    own = _products(grid, dictionary.atoms, np.where(is_own, factors, -1), np.arange(len(values)))
+    rest = _products(table, dictionary.atoms, np.where(is_own, -1, factors), rows)
+    sums = rest.T * coefs @ own + predictor.constants
+    beyond = np.zeros(sums.shape)
+    for term, coef in enumerate(coefs):
+        extremes = np.outer([rest[term].min(), rest[term].max()], own[term])
+        held, straight = model.limits_of(predictor.terms[[term]]).reshape(2, 2)
+        for limits, total, sign in (held, sums, -1), (straight, beyond, 1):
+            points = np.flatnonzero((extremes.clip(*limits) != extremes).any(axis=0))
+            products = np.outer(rest[term], own[term, points])
+            total[:, points] += sign * coef * (products - products.clip(*limits))
+    if model.sum_limits is not None:
+        low, high = model.sum_limits[0]
+        sums = sums.clip(low + beyond.clip(max=0), high + beyond.clip(min=0))
+    return np.asarray(sums.mean(axis=0))
 
 
-def _product(table: Table, atoms: Atoms, factors: Terms) -> Floats:
-    if (factors < 0).all():
-        return np.ones(1)
-    return build_design(table, atoms, canonical(factors[None])).columns(np.arange(1))[:, 0]
+def _products(table: Table, atoms: Atoms, terms: Terms, rows: Ints) -> Floats:
+    """Terms by rows. A term with no atoms is 1."""
+    products, filled = np.ones((len(terms), len(rows))), np.flatnonzero((terms >= 0).any(axis=1))
+    design = build_design([(table, atoms)], canonical(terms[filled]))
+    for place, term in enumerate(filled):
+        products[term] = design.columns(np.array([place]))[rows, 0]
+    return products

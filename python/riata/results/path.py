@@ -4,19 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from riata._types import Bools, Floats, Ints
 from riata.basis import Dictionary
+from riata.data import Variables
 from riata.results import plots
+from riata.storage import record
+from riata.support.types import Bools, Floats, Ints
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
+@record("path")
 @dataclass(frozen=True, eq=False)
 class Path:
     """Each array has an entry, or a row, for each alpha, from the largest down."""
@@ -40,13 +43,17 @@ class Path:
     """The point that the estimator chose."""
 
     @classmethod
-    def exact(
-        cls, alphas: Floats, coefs: sp.csr_array[np.float64], intercepts: Floats, losses: Floats
-    ) -> Path:
+    def exact(cls, alphas: Floats, predictors: Variables, n_terms: int, losses: Floats) -> Path:
         """The path of a direct solver, which has nothing to iterate."""
-        zeros = np.zeros(len(alphas))
-        ones = np.ones(len(alphas), dtype=np.int64)
-        return cls(alphas, coefs, intercepts, losses, zeros, ones, zeros > 0)
+        zeros, ones = np.zeros(len(alphas)), np.ones(len(alphas), dtype=np.int64)
+        values, size = predictors.matrix.T.flatten(), len(predictors.terms)
+        starts = (np.arange(len(alphas) + 1) * size).astype(
+            np.min_scalar_type(-len(values) - 2**16)
+        )
+        places = np.tile(predictors.terms.astype(np.int32), len(alphas))
+        coefs = sp.csr_array((values, places, starts), shape=(len(alphas), n_terms))
+        coefs.eliminate_zeros()
+        return cls(alphas, coefs, predictors.constants, losses, zeros, ones, zeros > 0)
 
     def plot(self, *, n_names: int = 10, ax: Axes | None = None) -> Axes:
         """Draw the standardised coefficients, naming the `n_names` terms that lead."""
@@ -56,6 +63,24 @@ class Path:
         """The selected terms at one alpha, in order, and their coefficients."""
         span = slice(*self.coefs.indptr[index : index + 2].tolist())
         return self.coefs.indices[span].astype(np.int64), self.coefs.data[span]
+
+    def predictor(self, index: int) -> Variables:
+        """The linear predictor at one alpha."""
+        terms, coefs = self.row(index)
+        return Variables(terms, coefs[:, None], self.intercepts[[index]])
+
+    def predictors(self) -> Variables:
+        used = self.used()
+        return Variables(used, self.coefs[:, used].toarray().T, self.intercepts)
+
+    def with_point(self, index: int, other: Path) -> Path:
+        """This path with the only point of another in the place of one of its own."""
+        names = "intercepts", "losses", "kkt", "saturated"
+        fields: dict[str, Any] = {name: getattr(self, name).copy() for name in names}
+        for name, values in fields.items():
+            values[index] = getattr(other, name)[0]
+        coefs = sp.vstack([self.coefs[:index], other.coefs, self.coefs[index + 1 :]], format="csr")
+        return replace(self, coefs=sp.csr_array(coefs), deviations=None, **fields)
 
     def dense(self, index: int) -> Floats:
         """The coefficients of all terms at one alpha."""
@@ -81,14 +106,3 @@ class Path:
         """This path over sorted `terms`, as one over all `n_terms`."""
         arrays = self.coefs.data, terms[self.coefs.indices], self.coefs.indptr
         return replace(self, coefs=sp.csr_array(arrays, shape=(len(self.alphas), n_terms)))
-
-
-def spread_out(coefs: Floats, terms: Ints, n_terms: int) -> sp.csr_array[np.float64]:
-    """`Path.coefs`, from a row for each of `terms` and a column for each alpha."""
-    order, count = terms.argsort(kind="stable"), coefs.shape[1]
-    values = (coefs if (np.diff(terms) > 0).all() else coefs[order]).T.flatten()
-    starts = (np.arange(count + 1) * len(terms)).astype(np.min_scalar_type(-len(values) - 2**16))
-    places = np.tile(terms[order].astype(np.int32), count)
-    matrix = sp.csr_array((values, places, starts), shape=(count, n_terms))
-    matrix.eliminate_zeros()
-    return matrix

@@ -7,14 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from riata._checks import require_count
-from riata._types import Floats, Ints
 from riata.results.summary import as_text
+from riata.support.checks import require_count
+from riata.support.types import Floats, Ints
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-    from riata.results.path import Path
 
 # Names come from users, and must never be typeset as mathematics.
 _LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
@@ -31,11 +29,8 @@ def new_axes(n_columns: int = 1, size: tuple[float, float] = (6.4, 4.2)) -> Any:
     return pyplot.subplots(1, n_columns, figsize=size, layout="constrained")[1]
 
 
-def plot_path(path: Path, n_names: int, ax: Axes | None) -> Axes:
-    """Standardised coefficients against alpha."""
-    assert path.dictionary is not None
-    assert path.deviations is not None
-    assert path.chosen is not None
+def plot_path(path: Any, n_names: int, ax: Axes | None) -> Axes:
+    """Standardised coefficients against alpha, for the `Path` of an estimator."""
     n_names, used = require_count("n_names", n_names, 0), path.used()
     places = np.searchsorted(used, path.coefs.indices)
     sizes = np.abs(path.coefs.data) * path.deviations[places]

@@ -1,11 +1,11 @@
 """Rules that choose alpha, and the screening of terms."""
 
-from riata._checks import require_number
 from riata.rules.criteria import CRITERIA, IC
 from riata.rules.cross_validation import CV
 from riata.rules.plugin import PlugIn
 from riata.rules.rule import Fixed, Rule, Selection, Solver
 from riata.rules.screening import SIS
+from riata.support.checks import require_number
 
 __all__ = ["CV", "IC", "SIS", "Fixed", "PlugIn", "Rule", "Selection", "Solver", "as_rule"]
 

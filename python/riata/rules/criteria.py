@@ -1,7 +1,7 @@
 """Alpha by an information criterion.
 
 With n rows, p candidate terms and k fitted parameters, each criterion is `n log(MSE)`, or n times
-the mean deviance, plus
+the mean deviance (its log, if the loss has a dispersion), plus
 
 - AIC: `2 k`
 - AICc: `2 k n / (n - k - 1)`
@@ -10,105 +10,118 @@ the mean deviance, plus
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
-from scipy.special import gammaln
+from scipy.special import betainc, gammaln
 
-from riata._checks import require_choice
-from riata._types import Floats
-from riata.engine import Request
-from riata.problem import Problem
+from riata.data import Problem
 from riata.results.curves import CriterionCurve
 from riata.results.path import Path
 from riata.rules.rule import Rule, Selection, Solver
+from riata.solvers import Request
+from riata.storage import public
+from riata.support.checks import require_choice
+from riata.support.types import Bools, Floats, Ints
 
 CRITERIA = ("aic", "aicc", "bic", "ebic")
 # Below this share of the null model's, a mean squared error is rounding.
 _LEAST_LOSS = 1e-14
+# With more terms than this share of the rows, a large model must prove itself at this level.
+_NEARLY_SQUARE, _SIGNIFICANCE = 0.75, 0.01
 
 
+@public
+@dataclass(eq=False, repr=False)
 class IC(Rule):
     """Choose the alpha that minimises "aic", "aicc", "bic" or "ebic".
 
-    With as many terms as rows, every criterion falls without limit as the fit nears interpolation,
-    so only models with up to half as many degrees of freedom as rows are compared.
+    Every criterion falls without limit as a fit nears interpolation. So with as many terms as rows,
+    only models with up to half as many degrees of freedom as rows are compared. With nearly as
+    many, a larger one must also beat the best of those in an F test that allows for selection.
     """
 
-    def __init__(self, criterion: str = "bic") -> None:
-        self.criterion = criterion
+    criterion: str = "bic"
 
     def select(self, solve: Solver, problem: Problem, requests: Sequence[Request]) -> Selection:
         require_choice("criterion", self.criterion, CRITERIA)
         candidates = []
         for request in requests:
-            is_dense = _ridge_strengths(request, 1.0, np.ones(1), np.ones(1)) is not None
-            limit = None if is_dense and not request.post else largest_size(problem)
-            path = solve(problem, replace(request, max_terms=limit), ()).path
-            dof = _degrees_of_freedom(problem, request, path)
-            values = self.values(problem, path, dof)
+            limit = None if _is_curved(request) else problem.largest_size
+            own = replace(request, max_terms=limit, criterion=partial(self._cost, problem))
+            path = solve(problem, own).path
+            dof = _degrees_of_freedom(problem, request, path) if path.dof is None else path.dof
+            values = self._values(problem, path, dof)
             curve = CriterionCurve(self.criterion, path.alphas, values, dof)
-            selection = Selection(request, path, int(np.argmin(values)), ic=curve)
+            selection = Selection(problem, request, path, int(np.argmin(values)), ic=curve)
             candidates.append((values.min(), selection))
         return min(candidates, key=lambda candidate: candidate[0])[1]
 
-    def values(self, problem: Problem, path: Path, dof: Floats) -> Floats:
+    def _values(self, problem: Problem, path: Path, dof: Floats) -> Floats:
         """The criterion at each point of a path; infinite where it cannot be trusted."""
-        n, p, k = problem.n_rows, problem.n_terms, dof + problem.n_absorbed
-        fit = n * path.losses
-        if problem.family == "least squares":
-            least = max(_LEAST_LOSS * path.losses.max(), np.finfo(np.float64).tiny)
-            fit = n * np.log(np.maximum(path.losses, least))
+        losses = path.losses
+        if problem.loss.has_dispersion:
+            losses = losses.clip(max(_LEAST_LOSS * losses.max(), np.finfo(np.float64).tiny))
+        fit = problem.n_rows * (np.log(losses) if problem.loss.has_dispersion else losses)
+        values = np.where(dof <= problem.largest_size, fit + self._cost(problem, dof), np.inf)
+        free = problem.n_rows - problem.n_absorbed
+        if problem.loss.has_dispersion and _NEARLY_SQUARE * free < problem.n_terms < free:
+            best = int(np.argmin(np.where(dof <= free / 2, values, np.inf)))
+            is_doubtful = (dof > max(free / 2, dof[best])) & (values < values[best])
+            values[is_doubtful & ~_is_significant(problem, path.sizes, losses, dof, best)] = np.inf
+        return values
+
+    def _cost(self, problem: Problem, dof: Floats) -> Floats:
+        n, k = problem.n_rows, dof + problem.n_absorbed
         if self.criterion == "aic":
-            cost = 2 * k
-        elif self.criterion == "aicc":
-            cost = np.divide(2 * k * n, n - k - 1, out=np.full(len(k), np.inf), where=k < n - 1)
-        else:
-            cost = k * np.log(n)
-        if self.criterion == "ebic":
-            cost = cost + 2 * (gammaln(p + 1) - gammaln(dof + 1) - gammaln(p - dof + 1))
-        return np.where(dof <= largest_size(problem), fit + cost, np.inf)
+            return 2 * k
+        if self.criterion == "aicc":
+            return np.where(k < n - 1, 2 * k * n / (n - k - 1).clip(1e-9), np.inf)
+        return np.asarray(
+            k * np.log(n) + 2 * (self.criterion == "ebic") * _log_choose(problem.n_terms, dof)
+        )
 
 
-def largest_size(problem: Problem) -> int:
-    """The most degrees of freedom that a criterion can judge."""
-    free = problem.n_rows - problem.n_absorbed
-    return problem.n_terms if problem.n_terms < free else free // 2
+def _log_choose(n_terms: int, sizes: Floats | Ints) -> Floats:
+    return np.asarray(gammaln(n_terms + 1) - gammaln(sizes + 1) - gammaln(n_terms - sizes + 1))
 
 
-def _ridge_strengths(request: Request, alpha: float, factors: Floats, t: Floats) -> Floats | None:
-    """The curvature of a convex penalty at `t`, if it has any."""
-    name, parameter = request.penalty
-    if name == "elastic net" and parameter < 1:
-        return alpha * (1 - parameter) * factors
-    if name == "bridge" and parameter > 1:
-        return np.asarray(alpha * factors * parameter * (parameter - 1) * t ** (parameter - 2))
-    if name == "lava":
-        return parameter * factors * (parameter * t < alpha)
-    return None
+def _is_significant(
+    problem: Problem, sizes: Ints, losses: Floats, dof: Floats, small: int
+) -> Bools:
+    """Which models beat a small one in an F test, corrected for all the subsets of their size."""
+    left, added = problem.n_rows - problem.n_absorbed - dof, (dof - dof[small]).clip(1e-9)
+    chances = betainc(left / 2, added / 2, (losses / losses[small]).clip(max=1))
+    return np.asarray(chances < _SIGNIFICANCE * np.exp(-_log_choose(problem.n_terms, sizes)))
+
+
+def _is_curved(request: Request) -> bool:
+    return not request.post and request.penalty.curvature(1.0, np.ones(1), np.ones(1)) is not None
 
 
 def _degrees_of_freedom(problem: Problem, request: Request, path: Path) -> Floats:
     """The free coefficients, which the solver keeps independent, less what curvature shrinks."""
-    if path.dof is not None:
-        return path.dof
     used, factors = path.used(), request.factors_of(problem.n_terms)
-    is_curved = _ridge_strengths(request, 1.0, np.ones(1), np.ones(1)) is not None
-    gram = problem.gram(used) if is_curved and not request.post else None
-    dof = np.zeros(len(path.alphas))
+    own, dof = problem.restricted(used), np.zeros(len(path.alphas))
     for index, alpha in enumerate(path.alphas):
         terms, coefs = path.row(index)
         if request.bounds is not None:
             free = (coefs > request.bounds[0][terms]) & (coefs < request.bounds[1][terms])
             terms, coefs = terms[free], coefs[free]
-        dof[index] = len(terms)
-        if gram is not None and len(terms):
-            block = gram[np.ix_(*[np.searchsorted(used, terms)] * 2)]
-            scales = np.sqrt(np.diag(block))
-            units = scales if request.standardize else np.ones(len(terms))
-            ridges = _ridge_strengths(request, alpha, factors[terms], np.abs(coefs) * units)
-            assert ridges is not None
-            block = block / scales / scales[:, None]
-            shrunk = block + np.diag(np.maximum(ridges * (units / scales) ** 2, 1e-12))
-            dof[index] = np.trace(np.linalg.solve(shrunk, block))
+        dof[index] = (
+            len(terms)
+            if request.post
+            else request.penalty.count_parameters(coefs, factors[terms] > 0)
+        )
+        if not (_is_curved(request) and len(terms)):
+            continue
+        places, predictor = used.searchsorted(terms), path.predictor(index)
+        hessian = own.hessian(places, replace(predictor, terms=used.searchsorted(predictor.terms)))
+        scales = own.scales.deviations[places]
+        units, hessian = request.units(scales), hessian / scales / scales[:, None]
+        ridges = request.penalty.curvature(alpha, factors[terms], np.abs(coefs) * units)
+        assert ridges is not None
+        ridges = np.maximum(ridges * (units / scales) ** 2, 1e-12 * np.diag(hessian).max())
+        dof[index] = np.trace(np.linalg.solve(hessian + np.diag(ridges), hessian))
     return dof

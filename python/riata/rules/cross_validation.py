@@ -1,21 +1,23 @@
 """Alpha by cross-validation."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from riata._checks import require_choice
-from riata._types import Floats
-from riata.engine import Request
-from riata.problem import Problem
+from riata.data import Problem
+from riata.data.folds import needs_all_rows, split
 from riata.results.curves import CVCurve
-from riata.rules.folds import make_splits
 from riata.rules.rule import Rule, Selection, Solver
-from riata.streams.folds import Folds
+from riata.solvers import Request
+from riata.storage import public
+from riata.support.checks import require_choice
+from riata.support.types import Floats
 
 
+@public
+@dataclass(eq=False, repr=False)
 class CV(Rule):
     """Choose alpha by its loss on held-out rows.
 
@@ -27,35 +29,38 @@ class CV(Rule):
     rule : "min" or "1se"
         The alpha with the least loss, or the largest one within a standard error of that.
     alphas : array or None
-        Every one is solved. By default the grid runs down from the null model until the minimum
-        is well inside it.
+        Every one is solved. By default the grid runs down from the null model, at least as far as
+        glmnet's and for as long as the held-out loss falls.
     random_state : int, RandomState or None
         Seeds the shuffle.
     """
 
-    def __init__(
-        self, folds: Any = 10, rule: str = "min", alphas: Any = None, random_state: Any = 0
-    ) -> None:
-        self.folds = folds
-        self.rule = rule
-        self.alphas = alphas
-        self.random_state = random_state
+    folds: Any = 10
+    rule: str = "min"
+    alphas: Any = None
+    random_state: Any = 0
 
     def select(self, solve: Solver, problem: Problem, requests: Sequence[Request]) -> Selection:
         require_choice("rule", self.rule, ("min", "1se"))
         alphas = self._grid()
-        splits = make_splits(self.folds, self.random_state, problem)
+        problem = split(problem, self.folds, self.random_state)
         candidates = []
         for request in requests:
-            paths = solve(problem, replace(request, alphas=alphas), splits)
+            paths = solve(problem, replace(request, alphas=alphas))
+            if not paths.fold_weights.any():
+                raise ValueError(
+                    "No fold could be scored: each has no fit, or holds out only absorbed levels "
+                    "of one row. Use other folds, or give alpha as a number or a criterion"
+                )
             curve = CVCurve.of(paths.path.alphas, paths.fold_losses, paths.fold_weights)
             chosen = curve.alpha_min if self.rule == "min" else curve.alpha_1se
             index = int(np.argmax(curve.alphas == chosen))
-            candidates.append((curve.mean.min(), Selection(request, paths.path, index, cv=curve)))
+            selection = Selection(problem.training(None), request, paths.path, index, cv=curve)
+            candidates.append((curve.mean.min(), selection))
         return min(candidates, key=lambda candidate: candidate[0])[1]
 
-    def require_streamable(self) -> None:
-        Folds.of(self.folds, 0, None)
+    def needs_all_rows(self) -> str | None:
+        return needs_all_rows(self.folds)
 
     def _grid(self) -> Floats | None:
         if self.alphas is None:

@@ -1,19 +1,22 @@
 """Sure independence screening (Fan and Lv, 2008)."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from riata._checks import require_count
-from riata._types import Floats, Ints
-from riata.engine import Paths, Request, Split
-from riata.problem import Problem
+from riata.data import Problem
 from riata.rules.criteria import IC
 from riata.rules.rule import Solver
+from riata.solvers import Paths, Request
+from riata.solvers.descent import descend
+from riata.storage import public
+from riata.support.checks import require_count
+from riata.support.types import Floats, Ints
 
 
+@public
+@dataclass(eq=False, repr=False)
 class SIS(BaseEstimator):
     """Fit only the terms that are most correlated with y. Each CV fold screens its own rows.
 
@@ -26,50 +29,53 @@ class SIS(BaseEstimator):
         by BIC, on the survivors so far. Later rounds find terms that matter only jointly.
     """
 
-    def __init__(self, size: int | None = None, rounds: int = 1) -> None:
-        self.size = size
-        self.rounds = rounds
+    size: int | None = None
+    rounds: int = 1
 
-    def solve(
-        self, solve: Solver, problem: Problem, request: Request, splits: Sequence[Split]
-    ) -> Paths:
+    def solve(self, solve: Solver, problem: Problem, request: Request) -> Paths:
         """Screen, then solve on the terms that survive in any fold."""
-        survivors = [self._survivors(problem.training(split), request) for split in (*splits, None)]
+        problem.read_moments()
+        survivors = [
+            self._survivors(problem.training(fold), request)
+            for fold in (*range(problem.n_folds), None)
+        ]
         union = np.unique(np.concatenate(survivors))
         request = request.restricted(union)
         given = request.factors_of(len(union))
         *folds, factors = (np.where(np.isin(union, own), given, np.inf) for own in survivors)
         request = replace(request, factors=factors, fold_factors=folds)
-        return solve(problem.restricted(union), request, splits).widened(union, problem.n_terms)
+        return solve(problem.restricted(union), request).widened(union, problem.n_terms)
 
     def _survivors(self, problem: Problem, request: Request) -> Ints:
         rounds = require_count("rounds", self.rounds)
         default = int(problem.n_rows / np.log(max(problem.n_rows, 2)))
         size = max(default, 1) if self.size is None else require_count("size", self.size)
-        factors, deviations = request.factors_of(problem.n_terms), problem.scales[1]
+        factors, deviations = request.factors_of(problem.n_terms), problem.scales.deviations[:-1]
         low, high = request.bounds or (-np.inf, np.inf)
         chosen = (factors == 0) | (np.isfinite(factors) & ((low > 0) | (high < 0)))
         is_candidate = np.isfinite(factors) & (deviations > 0)
         for count in np.diff(np.ceil(np.linspace(0, size, rounds + 1)).astype(int)):
-            pull = _pulls(problem, request, np.flatnonzero(chosen))
+            gradient = _gradient(problem, request, np.flatnonzero(chosen))
             # A term that its bounds hold at 0 is of no use, however well it correlates.
-            pull = np.abs(pull) * np.where(pull > 0, high > 0, low < 0)
+            gradient = np.abs(gradient) * np.where(gradient > 0, high > 0, low < 0)
             left = np.flatnonzero(is_candidate & ~chosen)
-            chosen[left[_largest(pull[left] / deviations[left], count)]] = True
+            chosen[left[largest(gradient[left] / deviations[left], count)]] = True
         return np.flatnonzero(chosen)
 
 
-def _pulls(problem: Problem, request: Request, terms: Ints) -> Floats:
+def _gradient(problem: Problem, request: Request, terms: Ints) -> Floats:
     """Each term's covariance with what a lasso on `terms` leaves of y."""
-    if not len(terms) and problem.offset is None and problem.family == "least squares":
-        return problem.residual_covariances(terms)
+    if not len(terms) and problem.loss.is_quadratic:
+        return np.asarray(problem.scan(problem.y)[0])
     given = request.restricted(terms)
     lasso = Request(standardize=request.standardize, factors=given.factors, bounds=given.bounds)
-    selection = IC("bic").select(type(problem).solve, problem.restricted(terms), [lasso])
-    return problem.residual_covariances(terms, selection.path, selection.index)
+    selection = IC("bic").select(descend, problem.restricted(terms), [lasso])
+    return problem.gradient(
+        selection.path.widened(terms, problem.n_terms).predictor(selection.index)
+    )
 
 
-def _largest(scores: Floats, count: int) -> Ints:
+def largest(scores: Floats, count: int) -> Ints:
     """The places of the highest scores. Ties, to within rounding, go to the first."""
     if count >= len(scores) or count == 0:
         return np.arange(min(count, len(scores)))

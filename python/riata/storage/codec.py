@@ -1,7 +1,7 @@
 """Estimators to and from JSON values and one buffer of array data.
 
-Whatever JSON has no value for is `{tag: content}`. Arrays and instances are listed once each, after
-their parts, and are referred to as `{"object": place}`.
+Whatever JSON has no value for is `{tag: content}`. Arrays and instances are listed once each, and
+are referred to as `{"object": place}`.
 """
 
 from __future__ import annotations
@@ -9,24 +9,28 @@ from __future__ import annotations
 import math
 import re
 import reprlib
-from dataclasses import fields, is_dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from riata._limits import require_memory
-from riata.basis import Basis
-from riata.estimators.linear_model import Estimator
-from riata.estimators.parameters import Unsaved
-from riata.estimators.term_options import by_name
-from riata.storage.tags import CLASSES
+from riata.storage.schema import FIELDS, PRIVATE_STATE, PUBLIC_CLASSES, RECORD_CLASSES, record
+from riata.support.checks import by_name
+from riata.support.limits import require_memory
 
-_TAG_OF = {cls: tag for tag, cls in CLASSES.items()}
 _DTYPE = re.compile(r"[<|]([biufSU][1-9]\d*|[Mm]8\[\w+\])")
 _SHORT = reprlib.Repr()
 _SHORT.maxother = 200
+
+
+@record("unsaved")
+@dataclass(frozen=True)
+class Unsaved:
+    """In a loaded model, stands for a parameter that only code could have restored."""
+
+    description: str
 
 
 class UnsavableError(TypeError):
@@ -69,21 +73,20 @@ class Encoder:
         if isinstance(value, sp.csr_array):
             parts = [list(value.shape), value.data, value.indices, value.indptr]
             return {"csr": self.encode(parts)}
-        if isinstance(value, Basis):
-            return {"basis": self.encode(value.to_state())}
-        if (tag := _TAG_OF.get(type(value))) is None:
+        if not type(value).__module__.startswith("riata."):
             raise UnsavableError(
                 f"A {type(value).__name__} cannot be saved: a file holds only plain data and "
                 "riata's own classes. pickle can store it, but runs code when it is read"
             )
-        if hasattr(value, "to_state"):
-            return {tag: self._named(value.to_state())}
-        if is_dataclass(value):
-            return {tag: self._named({f.name: getattr(value, f.name) for f in fields(value)})}
+        for tag, cls in RECORD_CLASSES.items():
+            if isinstance(value, cls):
+                state = value.to_state() if hasattr(value, "to_state") else vars(value)
+                return {tag: self._named({n: state[n] for n in FIELDS[tag] if n in state})}
         given = value.get_params(deep=False)
         parameters = {name: self._parameter(given[name]) for name in given}
-        state = value._state_to_save() if isinstance(value, Estimator) else {}
-        return {tag: {"parameters": parameters, "state": self._named(state)}}
+        state = getattr(value, "_state_to_save", dict)()
+        state = self._named({PRIVATE_STATE.get(name, name): state[name] for name in state})
+        return {type(value).__name__: {"parameters": parameters, "state": state}}
 
     def _named(self, values: dict[str, Any]) -> dict[str, Any]:
         return {name: self.encode(value) for name, value in values.items()}
@@ -112,16 +115,15 @@ class Encoder:
 class Decoder:
     """The inverse of `Encoder`. It builds nothing but plain values and the listed classes."""
 
-    def __init__(self, buffer: bytes) -> None:
-        self._buffer = buffer
+    def __init__(self, objects: list[Any], buffer: bytes) -> None:
+        self._entries, self._buffer = objects, buffer
         self._unread = len(buffer)
         self._objects: dict[int, Any] = {}
 
-    def decode_all(self, objects: list[Any]) -> Any:
-        """The last of the objects."""
-        for place, entry in enumerate(objects):
-            self._objects[place] = self._decode(entry)
-        return self._objects[len(objects) - 1]
+    def object(self, place: int) -> Any:
+        if place not in self._objects:
+            self._objects[place] = self._decode(self._entries[place])
+        return self._objects[place]
 
     def _decode(self, value: Any) -> Any:
         if isinstance(value, list):
@@ -129,11 +131,14 @@ class Decoder:
         if not isinstance(value, dict):
             return value
         ((tag, content),) = value.items()
-        if tag in CLASSES:
-            return self._instance(CLASSES[tag], content)
+        if tag in PUBLIC_CLASSES:
+            return self._instance(PUBLIC_CLASSES[tag], content)
+        if tag in RECORD_CLASSES and set(content) <= set(FIELDS[tag]):
+            cls, state = RECORD_CLASSES[tag], self._named(content)
+            return cls.from_state(state) if hasattr(cls, "from_state") else cls(**state)
         match tag, self._decode(content):
             case "object", int(place):
-                return self._objects[place]
+                return self.object(place)
             case "float", ("inf" | "-inf" | "nan") as text:
                 return float(text)
             case "tuple", list(entries):
@@ -142,8 +147,6 @@ class Decoder:
                 return slice(start, stop, step)
             case "dict", list(pairs):
                 return dict(pairs)
-            case "basis", dict(state):
-                return Basis.from_state(state)
             case "array", [list(shape), str(dtype), int(start)] if _DTYPE.fullmatch(dtype):
                 return self._array(shape, np.dtype(dtype), start)
             case "objects", [list(shape), list(entries)]:
@@ -165,14 +168,10 @@ class Decoder:
         return flat.astype(dtype.newbyteorder("=")).reshape(shape)
 
     def _instance(self, cls: Any, content: dict[str, Any]) -> Any:
-        if hasattr(cls, "from_state"):
-            return cls.from_state(self._named(content))
-        if is_dataclass(cls) and isinstance(cls, type):
-            return cls(**self._named(content))
         model, state = cls(**self._named(content["parameters"])), self._named(content["state"])
-        if not all(map(Estimator._is_learnt, state)):
-            raise ValueError(f"its {cls.__name__} has attributes that no fit gives")
-        vars(model).update(state)
+        if state:
+            attributes = {stored: name for name, stored in PRIVATE_STATE.items()}
+            model._restore({attributes.get(name, name): state[name] for name in state})
         return model
 
     def _named(self, values: dict[str, Any]) -> dict[str, Any]:

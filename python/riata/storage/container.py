@@ -8,9 +8,9 @@ import uuid
 import zlib
 from pathlib import Path
 
-from riata._limits import require_memory
+from riata.support.limits import require_memory
 
-VERSION = 1
+VERSION = 2
 _LONGEST_HEADER = 128
 
 
@@ -27,7 +27,7 @@ def write_sealed(path: str | os.PathLike[str], content: bytes) -> None:
         with draft.open("xb") as file:
             if target.exists():
                 shutil.copymode(target, draft)
-            file.write(_header(len(content), body))
+            file.write(_header(VERSION, len(content), body))
             file.write(body)
             file.flush()
             os.fsync(file.fileno())
@@ -36,27 +36,27 @@ def write_sealed(path: str | os.PathLike[str], content: bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
-def read_sealed(path: str | os.PathLike[str]) -> bytes:
-    """What `write_sealed` was given. The checksum is tested before anything is unpacked."""
+def read_sealed(path: str | os.PathLike[str]) -> tuple[int, bytes]:
+    """The format version, and what `write_sealed` was given. The checksum is tested first."""
     with Path(path).expanduser().open("rb") as file:
         header = file.readline(_LONGEST_HEADER)
         if not (fields := re.match(rb"riata (\d+) (\d*)", header)):
             raise ValueError("it is not a saved riata model, or its start is damaged")
-        if int(fields[1]) > VERSION:
+        if (version := int(fields[1])) > VERSION:
             raise ValueError(
-                f"it has format version {int(fields[1])}, and this riata reads up to {VERSION}. "
+                f"it has format version {version}, and this riata reads up to {VERSION}. "
                 "Upgrade riata"
             )
         body, size = file.read(), int(fields[2] or 0)
-    if header != _header(size, body):
+    if header != _header(version, size, body):
         raise ValueError("it is damaged or cut short: its checksum does not match")
     require_memory(3 * size, "Loading this model")
     content = zlib.decompressobj().decompress(body, size + 1)
     if len(content) != size:
         raise ValueError("it is damaged: its content has the wrong size")
-    return content
+    return version, content
 
 
-def _header(size: int, body: bytes) -> bytes:
-    start = f"riata {VERSION} {size} ".encode()
+def _header(version: int, size: int, body: bytes) -> bytes:
+    start = f"riata {version} {size} ".encode()
     return start + hashlib.sha256(start + body).hexdigest().encode() + b"\n"

@@ -3,19 +3,16 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use numpy::{
-    Element, PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray, PyReadonlyArray1,
-    PyReadonlyArray2, PyUntypedArrayMethods, ndarray::Dimension,
+    Element, PyArray1, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2, PyReadwriteArray2,
+    PyUntypedArrayMethods,
 };
-use pyo3::exceptions::{PyIndexError, PyValueError};
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use riata_core::design::{self, Atoms, Block, Limits, Order, Pass, SparseColumns, Values};
-use riata_core::sample::{Centring, Moments, Scales, Weighting};
+use riata_core::design::{self, Atoms, Block, Growth, Order, Pass, SparseColumns, Values};
+use riata_core::runtime::{self, memory};
 
+use crate::arrays::{Given, Index, Matrix, Variables, Vector, lend};
 use crate::execute::{Execution, exception};
-use crate::moments::{MomentArrays, to_arrays};
-
-pub type Vector<'py, T = f64> = Bound<'py, PyArray1<T>>;
-type Matrix<'py> = Bound<'py, PyArray2<f64>>;
 
 #[derive(FromPyObject)]
 pub enum DenseBlock<'py> {
@@ -32,18 +29,6 @@ pub struct Design {
     pub inner: design::Design<'static>,
     _arrays: Vec<Py<PyAny>>,
     threads: AtomicUsize,
-}
-
-/// An array's values, for as long as `owners` lives.
-fn lend<T: Element, D: Dimension>(
-    array: &PyReadonlyArray<T, D>,
-    owners: &mut Vec<Py<PyAny>>,
-) -> PyResult<&'static [T]> {
-    let values = array.as_slice()?;
-    owners.push(array.as_any().clone().unbind());
-    // SAFETY: `as_slice` has checked that the values are contiguous and aligned. The design holds
-    // `owners` until after its last use of them, and NumPy does not move an array that has owners.
-    Ok(unsafe { std::slice::from_raw_parts(values.as_ptr(), values.len()) })
 }
 
 fn lend_block<T: Element>(
@@ -67,22 +52,11 @@ pub fn lend_blocks(
     dense.iter().map(block).collect()
 }
 
-pub fn centring(intercept: bool, levels: Option<&[u32]>) -> Centring<'_> {
-    levels.map_or(if intercept { Centring::Mean } else { Centring::None }, Centring::Levels)
-}
-
 impl Design {
     /// For a job that reads `n_terms` terms.
     pub fn execution(&self, n_terms: usize) -> Execution<'static> {
         let work = self.inner.n_rows().saturating_mul(n_terms);
         Execution { threads: self.threads.load(Relaxed), work, progress: None }
-    }
-
-    fn terms(&self, index: &PyReadonlyArray1<i64>) -> PyResult<Vec<usize>> {
-        let checked =
-            |&term: &i64| usize::try_from(term).ok().filter(|&term| term < self.inner.n_terms());
-        let terms: Option<Vec<usize>> = index.as_array().iter().map(checked).collect();
-        terms.ok_or_else(|| PyIndexError::new_err("no such term"))
     }
 
     pub fn by_row<'a, T: Element>(&self, vector: &'a PyReadonlyArray1<T>) -> PyResult<&'a [T]> {
@@ -106,6 +80,7 @@ impl Design {
         dense: Vec<DenseBlock>,
         sparse: Option<SparseArrays>,
         terms: PyReadonlyArray2<i32>,
+        growths: Given<u8>,
     ) -> PyResult<Self> {
         let mut owners = Vec::new();
         let blocks = lend_blocks(&dense, &mut owners)?;
@@ -121,6 +96,10 @@ impl Design {
         let atoms = Atoms::new(n_rows, blocks, columns).map_err(exception)?;
         let table = bytemuck::cast_slice(terms.as_slice()?);
         let inner = design::Design::new(atoms, table, terms.shape()[1]).map_err(exception)?;
+        let growth = |&code: &u8| {
+            [Growth::Indicator, Growth::Straight, Growth::Curved][usize::from(code.min(2))]
+        };
+        let inner = inner.with_growths(growths.as_slice()?.iter().map(growth).collect());
         Ok(Self { inner, _arrays: owners, threads: AtomicUsize::new(1) })
     }
 
@@ -142,8 +121,8 @@ impl Design {
         PyArray1::from_slice(py, self.inner.shifts())
     }
 
-    fn columns<'py>(&self, py: Python<'py>, index: PyReadonlyArray1<i64>) -> PyResult<Matrix<'py>> {
-        let terms = self.terms(&index)?;
+    fn columns<'py>(&self, py: Python<'py>, index: Index) -> PyResult<Matrix<'py>> {
+        let terms = index.below(self.n_terms())?;
         let values = self.execution(terms.len()).run(py, || self.inner.columns(&terms))?;
         let shape = [self.inner.n_rows(), terms.len()];
         PyArray1::from_vec(py, values)
@@ -153,14 +132,17 @@ impl Design {
     fn sparse_columns<'py>(
         &self,
         py: Python<'py>,
-        index: PyReadonlyArray1<i64>,
+        index: Index,
     ) -> PyResult<(Vector<'py, i64>, Vector<'py, i32>, Vector<'py>)> {
-        let terms = self.terms(&index)?;
+        let terms = index.below(self.n_terms())?;
         let (starts, rows, values) = self.execution(terms.len()).run(py, || {
             let (mut starts, mut rows, mut values) = (vec![0], Vec::new(), Vec::new());
             for &term in &terms {
-                riata_core::runtime::checkpoint()?;
+                runtime::checkpoint()?;
                 let nonzeros = self.inner.nonzeros(term);
+                if rows.len() + nonzeros.rows.len() > rows.capacity() {
+                    memory::require(24 * (rows.len() + nonzeros.rows.len()), "The stored terms")?;
+                }
                 rows.extend(nonzeros.rows.iter().map(|&row| row as i32));
                 values.extend_from_slice(&nonzeros.values);
                 starts.push(rows.len() as i64);
@@ -210,75 +192,19 @@ impl Design {
         Ok(PyArray1::from_vec(py, squares))
     }
 
-    fn scales<'py>(
+    fn predict(
         &self,
-        py: Python<'py>,
-        weights: PyReadonlyArray1<f64>,
-        intercept: bool,
-        levels: Option<PyReadonlyArray1<u32>>,
-    ) -> PyResult<(Vector<'py>, Vector<'py>)> {
-        let levels = levels.as_ref().map(|levels| self.by_row(levels)).transpose()?;
-        let weighting =
-            Weighting::new(self.by_row(&weights)?.to_vec(), centring(intercept, levels));
-        let job = || Ok(Scales::of(&self.inner, &[&weighting])?.remove(0));
-        let Scales { means, deviations, .. } = self.execution(self.n_terms()).run(py, job)?;
-        Ok((PyArray1::from_vec(py, means), PyArray1::from_vec(py, deviations)))
-    }
-
-    fn ranges<'py>(
-        &self,
-        py: Python<'py>,
-        index: PyReadonlyArray1<i64>,
-        weights: PyReadonlyArray1<f64>,
-    ) -> PyResult<(Vector<'py>, Vector<'py>)> {
-        let (terms, weights) = (self.terms(&index)?, self.by_row(&weights)?);
-        let ranges = self.execution(terms.len()).run(py, || self.inner.ranges(&terms, weights))?;
-        let (low, high) = ranges.iter().map(|range| (range.low, range.high)).unzip();
-        Ok((PyArray1::from_vec(py, low), PyArray1::from_vec(py, high)))
-    }
-
-    #[pyo3(signature = (index, coefs, limits = None))]
-    fn predict<'py>(
-        &self,
-        py: Python<'py>,
-        index: PyReadonlyArray1<i64>,
-        coefs: PyReadonlyArray2<f64>,
-        limits: Option<PyReadonlyArray2<f64>>,
-    ) -> PyResult<Matrix<'py>> {
-        let (terms, n_models) = (self.terms(&index)?, coefs.shape()[1]);
-        if coefs.shape()[0] != terms.len()
-            || limits.as_ref().is_some_and(|l| l.shape() != [terms.len(), 2])
-        {
-            return Err(PyValueError::new_err("each term needs its coefficients and limits"));
+        py: Python,
+        predictors: Variables,
+        mut out: PyReadwriteArray2<f64>,
+    ) -> PyResult<()> {
+        let own = predictors.read(self.n_terms(), 0)?;
+        if !out.is_c_contiguous() || out.shape() != [self.n_rows(), own.count()] {
+            return Err(PyValueError::new_err("each row needs a place for each prediction"));
         }
-        let limits = limits.as_ref().map(|limits| limits.as_array());
-        let limits_of =
-            |k| limits.map_or(Limits::NONE, |l| Limits { low: l[[k, 0]], high: l[[k, 1]] });
-        let terms: Vec<_> =
-            terms.into_iter().enumerate().map(|(k, term)| (term, limits_of(k))).collect();
-        let coefs: Vec<f64> = coefs.as_array().iter().copied().collect();
-        let rows: Vec<u32> = (0..self.n_rows() as u32).collect();
-        let job = || self.inner.predict(&rows, &terms, &coefs, n_models);
-        PyArray1::from_vec(py, self.execution(terms.len()).run(py, job)?)
-            .reshape([rows.len(), n_models])
-    }
-
-    fn moments<'py>(
-        &self,
-        py: Python<'py>,
-        index: PyReadonlyArray1<i64>,
-        extras: Vec<PyReadonlyArray1<f64>>,
-        weights: PyReadonlyArray1<f64>,
-        cells: Vec<PyReadonlyArray1<u32>>,
-    ) -> PyResult<Vec<MomentArrays<'py>>> {
-        let (terms, extras, weights) =
-            (self.terms(&index)?, self.each_by_row(&extras)?, self.by_row(&weights)?);
-        let cells = cells.iter().map(|cell| cell.as_slice()).collect::<Result<Vec<_>, _>>()?;
-        let job = || Moments::of_cells(&self.inner, &terms, &extras, weights, &cells);
-        self.execution(terms.len().pow(2))
-            .run(py, job)?
-            .into_iter()
-            .map(|cell| to_arrays(py, cell))
-            .collect()
+        let (out, rows) = (out.as_slice_mut()?, Vec::from_iter(0..self.n_rows() as u32));
+        let terms = (&own.terms[..], own.coefs.as_deref().unwrap_or_default());
+        self.execution(own.terms.len())
+            .run(py, || self.inner.predict(&rows, terms, &own.limits, out))
     }
 }

@@ -48,6 +48,11 @@ impl Execution<'_> {
 }
 
 #[pyfunction]
+pub fn has_memory(n_bytes: usize) -> bool {
+    runtime::memory::require(n_bytes, "").is_ok()
+}
+
+#[pyfunction]
 pub fn count_cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }

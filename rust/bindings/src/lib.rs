@@ -1,30 +1,31 @@
 //! `riata._core`: arrays in, arrays out, threads and errors. `_core.pyi` documents each name.
 
-mod blocks;
+mod arrays;
+mod block;
 mod design;
 mod execute;
 mod kernel;
-mod moments;
+mod matrices;
 mod paths;
-mod steering;
+mod source;
 mod subset;
 
 #[pyo3::pymodule]
 mod _core {
     #[pymodule_export]
-    use crate::blocks::{multiply, non_finite_columns};
+    use crate::block::{Answers, Block, Questions, inverse_link};
     #[pymodule_export]
     use crate::design::Design;
     #[pymodule_export]
-    use crate::execute::count_cores;
+    use crate::execute::{count_cores, has_memory};
     #[pymodule_export]
     use crate::kernel::kernel_means;
     #[pymodule_export]
-    use crate::moments::merge_moments;
+    use crate::matrices::{multiply, non_finite_columns, pivoted_cholesky};
     #[pymodule_export]
-    use crate::paths::{fit_moments, fit_rows};
+    use crate::paths::fit_paths;
     #[pymodule_export]
-    use crate::steering::{Grid, curve_minimum, entries, hidden_alphas};
+    use crate::source::{Cells, Effects, Source};
     #[pymodule_export]
-    use crate::subset::{Stepwise, best_subsets};
+    use crate::subset::{best_subsets, stepwise_paths};
 }

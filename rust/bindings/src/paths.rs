@@ -1,40 +1,49 @@
-//! Paths and cross-validation. Requests arrive as the dataclasses of `riata.engine`.
+//! Paths and cross-validation.
 
-use faer::MatRef;
-use numpy::{Element, PyArray1, PyReadonlyArray1, PyReadonlyArray2, PyUntypedArrayMethods};
+use numpy::PyArray1;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use riata_core::penalty::{Coupling, Groups, Shape, TermOptions};
-use riata_core::sample::{Family, Response};
-use riata_core::select::{Data, Grid, Job, Outcome, Source, Split, fit_paths};
-use riata_core::solver::{Settings, Solution};
+use riata_core::data::Solution;
+use riata_core::penalty::{Fused, Groups, Penalty, Shape, TermOptions};
+use riata_core::select::{self, Grid, Job, Outcome};
+use riata_core::solver::Settings;
 
-use crate::design::{Design, centring};
-use crate::execute::Execution;
-use crate::moments::{GivenMoments, from_arrays};
+use crate::arrays::{Given, matrix, optional};
+use crate::source::{Source, run};
 
 /// About the least work in a path, in passes over the design.
 const PASSES_IN_PATH: usize = 16;
 
-pub type Given<'py, T = f64> = PyReadonlyArray1<'py, T>;
-
+/// `riata.penalties.Penalty`.
 #[derive(FromPyObject)]
-pub struct Rows<'py> {
-    design: Bound<'py, Design>,
-    family: String,
-    y: Given<'py>,
-    offset: Option<Given<'py>>,
-    weights: Given<'py>,
-    intercept: bool,
-    levels: Option<Given<'py, u32>>,
-    metric: Option<PyReadonlyArray2<'py, f64>>,
-    held: Option<(Given<'py, bool>, f64)>,
+struct PenaltyName<'py> {
+    name: String,
+    parameters: Vec<f64>,
+    groups: Option<Given<'py, u32>>,
 }
 
+impl PenaltyName<'_> {
+    fn penalty(&self) -> PyResult<Box<dyn Penalty>> {
+        Ok(match (self.name.as_str(), &self.parameters[..], optional(&self.groups)?) {
+            ("elastic net", &[l1_ratio], _) => Box::new(Shape::ElasticNet { l1_ratio }),
+            ("lava", &[ridge], _) => Box::new(Shape::Lava { ridge }),
+            ("MCP", &[gamma], _) => Box::new(Shape::Mcp { gamma }),
+            ("SCAD", &[gamma], _) => Box::new(Shape::Scad { gamma }),
+            ("bridge", &[q], _) => Box::new(Shape::Bridge { q }),
+            ("fused", &[l1_ratio], _) => Box::new(Fused { l1_ratio }),
+            ("group", [], Some(labels)) => Box::new(Groups::new(labels)),
+            (name, ..) => {
+                return Err(PyValueError::new_err(format!("unknown to the engine: {name}")));
+            }
+        })
+    }
+}
+
+/// `riata.solvers.Request`.
 #[derive(FromPyObject)]
 pub struct Request<'py> {
-    penalty: (String, f64),
+    penalty: PenaltyName<'py>,
     square_root: bool,
     standardize: bool,
     post: bool,
@@ -45,152 +54,65 @@ pub struct Request<'py> {
     factors: Option<Given<'py>>,
     bounds: Option<(Given<'py>, Given<'py>)>,
     fold_factors: Vec<Given<'py>>,
-    groups: Option<Given<'py, u32>>,
-    keep_folds: bool,
     progress: Option<Py<PyAny>>,
 }
 
-fn optional<'a, T: Element>(array: &'a Option<Given<T>>) -> PyResult<Option<&'a [T]>> {
-    Ok(array.as_ref().map(|array| array.as_slice()).transpose()?)
-}
-
-fn unknown<T>(name: &str) -> PyResult<T> {
-    Err(PyValueError::new_err(format!("unknown to the engine: {name}")))
-}
-
-pub fn shape((name, parameter): &(String, f64)) -> PyResult<Shape> {
-    Ok(match (name.as_str(), *parameter) {
-        ("elastic net", l1_ratio) => Shape::ElasticNet { l1_ratio },
-        ("group" | "fused", _) => Shape::LASSO,
-        ("lava", ridge) => Shape::Lava { ridge },
-        ("mcp", gamma) => Shape::Mcp { gamma },
-        ("scad", gamma) => Shape::Scad { gamma },
-        ("bridge", q) => Shape::Bridge { q },
-        (name, _) => return unknown(name),
-    })
-}
-
-impl Request<'_> {
-    fn groups(&self) -> PyResult<Groups<'_>> {
-        Ok(Groups::new(optional(&self.groups)?.unwrap_or_default()))
-    }
-
-    fn job<'a>(&'a self, groups: &'a Groups) -> PyResult<Job<'a>> {
-        let coupling = match (self.penalty.0.as_str(), self.penalty.1) {
-            ("group", _) => Coupling::Groups(groups),
-            ("fused", l1_ratio) => Coupling::Chain { l1_ratio },
-            _ => Coupling::None,
-        };
-        let shape = shape(&self.penalty)?;
-        let Self {
-            square_root, standardize, post, tol: tolerance, max_iter: max_iterations, ..
-        } = *self;
-        let automatic = Grid::Automatic { max_terms: self.max_terms.unwrap_or(usize::MAX) };
-        let bounds = match &self.bounds {
-            Some((low, high)) => Some((low.as_slice()?, high.as_slice()?)),
-            None => None,
-        };
-        Ok(Job {
-            settings: Settings { shape, square_root, standardize, post, tolerance, max_iterations },
-            grid: optional(&self.alphas)?.map_or(automatic, |alphas| Grid::Given(alphas.to_vec())),
-            options: TermOptions { factors: optional(&self.factors)?, bounds, coupling },
-            fold_factors: self
-                .fold_factors
-                .iter()
-                .map(|f| f.as_slice())
-                .collect::<Result<_, _>>()?,
-            keep_folds: self.keep_folds,
-        })
-    }
-}
-
 #[pyfunction]
-pub fn fit_rows<'py>(
+pub fn fit_paths<'py>(
     py: Python<'py>,
-    rows: Rows,
-    splits: Vec<(Given<u32>, Option<Given<u32>>)>,
+    sources: Vec<Bound<Source>>,
+    n_samples: usize,
     request: Request,
 ) -> PyResult<Bound<'py, PyDict>> {
-    let family = match rows.family.as_str() {
-        "least squares" => Family::LeastSquares,
-        "logistic" => Family::Logistic,
-        "poisson" => Family::Poisson,
-        name => return unknown(name),
+    let Request {
+        square_root, standardize, post, tol: tolerance, max_iter: max_iterations, ..
+    } = request;
+    let (penalty, fold_factors) = (request.penalty.penalty()?, request.fold_factors.iter());
+    let fold_factors = fold_factors.map(Given::as_slice).collect::<Result<Vec<_>, _>>()?;
+    let bounds = match &request.bounds {
+        Some((low, high)) => Some((low.as_slice()?, high.as_slice()?)),
+        None => None,
     };
-    let mut data = Data {
-        design: &rows.design.get().inner,
-        response: Response { family, y: rows.y.as_slice()?, offset: optional(&rows.offset)? },
-        weights: rows.weights.as_slice()?,
-        centring: centring(rows.intercept, optional(&rows.levels)?),
-        metric: None,
-        splits: Vec::new(),
-        held: None,
-    };
-    if let Some(metric) = &rows.metric {
-        data.metric = Some(MatRef::from_column_major_slice(
-            metric.as_slice()?,
-            metric.shape()[0],
-            metric.shape()[1],
-        ));
-    }
-    if let Some((is_held, share)) = &rows.held {
-        data.held = Some((is_held.as_slice()?, *share));
-    }
-    for (test, train) in &splits {
-        data.splits.push(Split { test: test.as_slice()?, train: optional(train)? });
-    }
-    let groups = request.groups()?;
-    let job = request.job(&groups)?;
-    let passes = PASSES_IN_PATH * (splits.len() + 1);
-    let execution = rows.design.get().execution(data.design.n_terms() * passes);
-    let execution = Execution { progress: request.progress.as_ref(), ..execution };
-    let outcome = execution.run(py, || fit_paths(&Source::of_rows(data)?, &job))?;
+    let options = TermOptions { factors: optional(&request.factors)?, bounds, standardize };
+    let automatic = Grid::Automatic { max_terms: request.max_terms.unwrap_or(usize::MAX) };
+    let grid = optional(&request.alphas)?.map_or(automatic, Grid::Given);
+    let settings = Settings { square_root, post, tolerance, max_iterations };
+    let work = (PASSES_IN_PATH * n_samples, request.progress.as_ref());
+    let outcome = run(py, &Vec::from_iter(sources.iter().map(Bound::get)), work, |sources| {
+        let job =
+            Job { options, fold_factors: &fold_factors, settings, grid, ..Job::new(&*penalty) };
+        select::fit_paths(&sources, &job)
+    })?;
     report(py, &outcome)
 }
 
-#[pyfunction]
-pub fn fit_moments<'py>(
+pub fn report<'py>(
     py: Python<'py>,
-    cells: Vec<GivenMoments>,
-    intercept: bool,
-    n_rows: usize,
-    request: Request,
-    threads: usize,
+    Outcome { alphas, folds, all_rows }: &Outcome,
 ) -> PyResult<Bound<'py, PyDict>> {
-    let (cells, groups) =
-        (cells.iter().map(from_arrays).collect::<PyResult<_>>()?, request.groups()?);
-    let job = request.job(&groups)?;
-    let execution = Execution { threads, work: usize::MAX, progress: request.progress.as_ref() };
-    report(
-        py,
-        &execution.run(py, || fit_paths(&Source::of_moments(cells, intercept, n_rows)?, &job))?,
-    )
-}
-
-fn report<'py>(py: Python<'py>, outcome: &Outcome) -> PyResult<Bound<'py, PyDict>> {
-    let (out, folds) = (PyDict::new(py), &outcome.folds);
-    out.set_item("alphas", PyArray1::from_slice(py, &outcome.alphas))?;
-    out.set_item("path", path(py, &outcome.path)?)?;
-    out.set_item("deviations", PyArray1::from_slice(py, &outcome.deviations))?;
-    let kept = folds.iter().filter(|fold| !fold.solutions.is_empty());
-    out.set_item(
-        "fold_paths",
-        kept.map(|fold| path(py, &fold.solutions)).collect::<PyResult<Vec<_>>>()?,
-    )?;
+    let (out, shape) = (PyDict::new(py), [folds.len(), alphas.len()]);
+    out.set_item("alphas", PyArray1::from_slice(py, alphas))?;
+    out.set_item("deviations", PyArray1::from_slice(py, &all_rows.deviations))?;
     out.set_item(
         "fold_losses",
-        PyArray1::from_iter(py, folds.iter().flat_map(|fold| fold.losses.clone())),
+        matrix(py, folds.iter().flat_map(|own| own.losses.clone()).collect(), shape)?,
     )?;
     out.set_item(
         "fold_kkt",
-        PyArray1::from_iter(py, folds.iter().flat_map(|fold| fold.kkt.clone())),
+        matrix(py, folds.iter().flat_map(|own| own.kkt.clone()).collect(), shape)?,
     )?;
-    out.set_item("fold_weights", PyArray1::from_iter(py, folds.iter().map(|fold| fold.weight)))?;
+    out.set_item("fold_weights", PyArray1::from_iter(py, folds.iter().map(|own| own.weight)))?;
+    let separating = folds.iter().chain([all_rows]).enumerate();
+    out.set_item(
+        "separating",
+        Vec::from_iter(separating.filter_map(|(k, own)| Some((k, own.separating.as_ref()?)))),
+    )?;
+    add_path(&out, &all_rows.solutions)?;
     Ok(out)
 }
 
-fn path<'py>(py: Python<'py>, solutions: &[Solution]) -> PyResult<Bound<'py, PyDict>> {
-    let (out, each) = (PyDict::new(py), || solutions.iter());
+fn add_path(out: &Bound<PyDict>, solutions: &[Solution]) -> PyResult<()> {
+    let (py, each) = (out.py(), || solutions.iter());
     let (mut starts, mut entries) = (vec![0], Vec::new());
     for solution in solutions {
         let start = entries.len();
@@ -201,10 +123,12 @@ fn path<'py>(py: Python<'py>, solutions: &[Solution]) -> PyResult<Bound<'py, PyD
     out.set_item("starts", PyArray1::from_vec(py, starts))?;
     out.set_item("terms", PyArray1::from_iter(py, entries.iter().map(|entry| *entry.0 as i32)))?;
     out.set_item("coefs", PyArray1::from_iter(py, entries.iter().map(|entry| *entry.1)))?;
-    out.set_item("intercepts", PyArray1::from_iter(py, each().map(|s| s.intercept)))?;
-    out.set_item("losses", PyArray1::from_iter(py, each().map(|s| s.loss)))?;
-    out.set_item("kkt", PyArray1::from_iter(py, each().map(|s| s.kkt)))?;
-    out.set_item("iterations", PyArray1::from_iter(py, each().map(|s| s.iterations as i64)))?;
-    out.set_item("saturated", PyArray1::from_iter(py, each().map(|s| s.saturated)))?;
-    Ok(out)
+    out.set_item(
+        "intercepts",
+        PyArray1::from_iter(py, each().flat_map(|own| own.intercepts.iter().copied())),
+    )?;
+    out.set_item("losses", PyArray1::from_iter(py, each().map(|own| own.loss)))?;
+    out.set_item("kkt", PyArray1::from_iter(py, each().map(|own| own.kkt)))?;
+    out.set_item("iterations", PyArray1::from_iter(py, each().map(|own| own.iterations as i64)))?;
+    out.set_item("saturated", PyArray1::from_iter(py, each().map(|own| own.saturated)))
 }

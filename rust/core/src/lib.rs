@@ -1,17 +1,19 @@
 //! Penalised regression over designs that are never stored.
 //!
-//! Each module uses only those listed before it: `linalg`, `design`, `sample`, `penalty`,
-//! `solver`, `select`, `subset`, `kernel`.
+//! Each module uses only those listed before it: `error`, `runtime`, `linalg`, `design`, `loss`,
+//! `penalty`, `block`, `data`, `solver`, `select`, `subset`, `kernel`.
 
 #![forbid(unsafe_code)]
 
+pub mod block;
+pub mod data;
 pub mod design;
 pub mod error;
 pub mod kernel;
 pub mod linalg;
+pub mod loss;
 pub mod penalty;
 pub mod runtime;
-pub mod sample;
 pub mod select;
 pub mod solver;
 pub mod subset;

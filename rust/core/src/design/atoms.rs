@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::OnceLock;
 
+use super::Column;
 use crate::Result;
 use crate::error::ensure;
 use crate::linalg::vectorised;
@@ -158,6 +159,19 @@ impl<'a> Atoms<'a> {
                 copy.into()
             }),
         }
+    }
+
+    pub(super) fn needs_copy(&self, atom: u32) -> bool {
+        !matches!(self.locate(atom), (Values::Double(_), _, 1))
+            && self.copies[atom as usize].get().is_none()
+    }
+
+    pub(super) fn column(&self, atom: u32) -> Column<'_> {
+        if (atom as usize) < self.n_dense() {
+            return Column::Dense([self.dense(atom)].into_iter().collect());
+        }
+        let (rows, values) = self.sparse(atom);
+        Column::Sparse { rows, values }
     }
 
     /// `out[:] = merge(out, atom[rows])`, with no lasting copy.

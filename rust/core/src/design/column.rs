@@ -105,6 +105,10 @@ impl<'a> Centred<'a> {
         }
     }
 
+    pub fn is_sparse(&self) -> bool {
+        matches!(self.column, Column::Sparse { .. })
+    }
+
     /// How many numbers an operation on this column reads.
     pub fn length(&self) -> usize {
         match &self.column {

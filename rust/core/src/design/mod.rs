@@ -5,7 +5,9 @@ mod atoms;
 mod column;
 mod grouped;
 mod halves;
+mod limits;
 mod merged;
+mod predict;
 mod products;
 mod rows;
 mod scan;
@@ -17,13 +19,16 @@ use std::sync::OnceLock;
 
 pub use atoms::{Atoms, Block, Nonzeros, Order, SparseColumns, Values};
 pub use column::{Centred, Column, combine, cross, dots};
+pub use limits::{Growth, Limits};
+pub use predict::Term;
 pub use products::ROUGH_ERROR;
-pub use rows::Limits;
+pub use rows::RowReader;
 pub use scan::Pass;
 pub use sparse::sparse_cross;
 pub use whole::{multiply, non_finite_columns};
 
-use crate::error::{ensure, reserved};
+use crate::error::ensure;
+use crate::runtime::memory::{filled, require, reserved};
 use crate::{Result, runtime};
 
 /// Pads a term that has fewer atoms than the table is wide.
@@ -34,6 +39,8 @@ pub struct Design<'a> {
     /// A row of sorted atoms for each term.
     table: Vec<u32>,
     max_degree: usize,
+    /// That of each atom; they are straight if it is not given.
+    growths: Vec<Growth>,
     plan: OnceLock<scan::Plan>,
     /// The nonzeros of the sparse products that have been in a working set.
     sparse_products: OnceLock<Vec<OnceLock<Box<Nonzeros<'static>>>>>,
@@ -43,7 +50,7 @@ impl<'a> Design<'a> {
     /// `table` has `max_degree` entries for each term: its atoms, then [`NO_ATOM`].
     pub fn new(atoms: Atoms<'a>, table: &[u32], max_degree: usize) -> Result<Self> {
         let max_degree = max_degree.max(1);
-        let mut sorted = reserved(table.len(), "the table of terms")?;
+        let mut sorted = reserved(table.len(), "The table of terms")?;
         sorted.extend_from_slice(table);
         let known = |&atom: &u32| (atom as usize) < atoms.n_dense() + atoms.n_sparse();
         for term in sorted.chunks_mut(max_degree) {
@@ -52,7 +59,11 @@ impl<'a> Design<'a> {
             ensure(valid, "a term names an atom that does not exist")?;
         }
         let (plan, sparse_products) = Default::default();
-        Ok(Self { atoms, table: sorted, max_degree, plan, sparse_products })
+        Ok(Self { atoms, table: sorted, max_degree, growths: Vec::new(), plan, sparse_products })
+    }
+
+    pub fn with_growths(self, growths: Vec<Growth>) -> Self {
+        Self { growths, ..self }
     }
 
     pub fn n_rows(&self) -> usize {
@@ -80,10 +91,7 @@ impl<'a> Design<'a> {
             ref atoms if !self.is_sparse(term) => {
                 Column::Dense(atoms.iter().map(|&atom| self.atoms.dense(atom)).collect())
             }
-            [atom] => {
-                let (rows, values) = self.atoms.sparse(atom);
-                Column::Sparse { rows, values }
-            }
+            [atom] => self.atoms.column(atom),
             ref atoms => {
                 let kept =
                     self.sparse_products.get_or_init(|| vec![OnceLock::new(); self.n_terms()]);
@@ -95,6 +103,17 @@ impl<'a> Design<'a> {
                 Column::Sparse { rows, values }
             }
         }
+    }
+
+    /// Claims the memory that [`Self::column`] may keep for these terms.
+    pub fn require_columns(&self, terms: &[usize]) -> Result<()> {
+        let of_term = |&term: &usize| {
+            let (dense, sparse) = self.atoms.split(self.atoms_of(term));
+            let shortest = sparse.iter().map(|&atom| self.atoms.sparse(atom).0.len()).min();
+            let n_copies = dense.iter().filter(|&&atom| self.atoms.needs_copy(atom)).count();
+            8 * self.n_rows() * n_copies + 12 * shortest.unwrap_or(0)
+        };
+        require(terms.iter().map(of_term).sum(), "Copies of the columns in use")
     }
 
     /// `out[:] = Z[:, term]`
@@ -110,7 +129,7 @@ impl<'a> Design<'a> {
     /// `Z[:, terms]`, column by column.
     pub fn columns(&self, terms: &[usize]) -> Result<Vec<f64>> {
         let n_rows = self.n_rows().max(1);
-        let mut out = crate::error::filled(0.0, self.n_rows() * terms.len(), "the stored terms")?;
+        let mut out = filled(0.0, self.n_rows() * terms.len(), "The stored terms")?;
         let size = runtime::task_size(n_rows);
         runtime::map(out.chunks_mut(size * n_rows).zip(terms.chunks(size)), |(out, terms)| {
             out.chunks_mut(n_rows).zip(terms).for_each(|(out, &term)| self.fill(term, out));

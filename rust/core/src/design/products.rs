@@ -15,10 +15,10 @@ use super::Design;
 use super::halves::{Blocks, Halves};
 use super::scan::{Pass, place};
 use crate::Result;
-use crate::error::filled;
 use crate::linalg::cross::{LEFTS_AT_ONCE, RIGHTS_AT_ONCE, Real, add_cross};
 use crate::linalg::vector::{add_scaled, largest};
 use crate::linalg::{Wide, vectorised};
+use crate::runtime::memory::filled;
 use crate::runtime::{self, pieces};
 
 const TILE_LEFTS: usize = 12 * LEFTS_AT_ONCE;

@@ -5,7 +5,7 @@ use super::sparse::SparseTerms;
 use super::stored::StoredTerms;
 use super::{Design, Order};
 use crate::Result;
-use crate::error::filled;
+use crate::runtime::memory::filled;
 
 /// A stored design of this size stays in a core's own cache.
 const CACHED_VALUES: usize = 1 << 16;
@@ -62,7 +62,7 @@ impl Design<'_> {
 
     pub fn scan_into(&self, vectors: &[&[f64]], pass: Pass, out: &mut [Vec<f64>]) -> Result<()> {
         for sums in out.iter_mut().filter(|sums| sums.len() != self.n_terms()) {
-            *sums = filled(0.0, self.n_terms(), "a scan of all terms")?;
+            *sums = filled(0.0, self.n_terms(), "A scan of all terms")?;
         }
         if vectors.is_empty() || self.n_rows() == 0 {
             return Ok(());

@@ -1,8 +1,8 @@
 //! The scan of terms with a sparse atom. It costs what their nonzeros cost, and serves up to eight
 //! vectors at once, side by side in lanes.
 //!
-//! A term is a sparse *stem* times either dense atoms or one more sparse atom. The second kind is
-//! summed for all of a stem's terms together, by walking the stem's rows of the sparse atoms.
+//! A term is a sparse prefix times either dense atoms or one more sparse atom. The second kind is
+//! summed for all of a prefix's terms together, by walking the prefix's rows of the sparse atoms.
 
 use std::ops::Range;
 
@@ -25,8 +25,8 @@ pub(super) struct SparseTerms {
     pub n_terms: usize,
     /// The numbers that one scan reads.
     pub work: usize,
-    /// The stems that are products. A stem's number is its atom, or counts on from the last atom.
-    stems: Vec<Nonzeros<'static>>,
+    /// The prefixes that are products. A prefix's number is its atom, or counts on from the last atom.
+    prefixes: Vec<Nonzeros<'static>>,
     families: Vec<Family>,
     /// The terms, family by family.
     terms: Vec<u32>,
@@ -38,7 +38,7 @@ pub(super) struct SparseTerms {
 }
 
 struct Family {
-    stem: u32,
+    prefix: u32,
     terms: Range<usize>,
     kind: Kind,
 }
@@ -96,7 +96,7 @@ impl SparseTerms {
     pub fn new(design: &Design, terms: &[u32]) -> Self {
         let atoms = &design.atoms;
         let n_atoms = atoms.n_dense() + atoms.n_sparse();
-        let (mut stems, mut numbers) = (Vec::new(), FxHashMap::default());
+        let (mut prefixes, mut numbers) = (Vec::new(), FxHashMap::default());
         let mut is_last = vec![false; if terms.is_empty() { 0 } else { n_atoms }];
         let of_terms = || terms.iter().map(|&term| design.atoms_of(term as usize));
         let may_merge = of_terms().any(|own| own.len() > 1)
@@ -104,24 +104,24 @@ impl SparseTerms {
         let merged = may_merge.then(|| MergedRows::of(atoms)).flatten();
         let column = |atom: u32| sparse_atom(atoms, merged.as_ref(), atom);
         let classify = |&term: &u32| {
-            let (kind, stem) = match atoms.split(design.atoms_of(term as usize)) {
-                ([], [stem @ .., last]) if !stem.is_empty() => {
+            let (kind, prefix) = match atoms.split(design.atoms_of(term as usize)) {
+                ([], [prefix @ .., last]) if !prefix.is_empty() => {
                     is_last[*last as usize] = true;
-                    (Kind::TimesSparse, stem)
+                    (Kind::TimesSparse, prefix)
                 }
-                ([], stem) => (Kind::Alone, stem),
-                (_, stem) => (Kind::TimesDense, stem),
+                ([], prefix) => (Kind::Alone, prefix),
+                (_, prefix) => (Kind::TimesDense, prefix),
             };
-            let number = match stem {
+            let number = match prefix {
                 [atom] => *atom,
-                _ => *numbers.entry(stem).or_insert_with(|| {
-                    let mut factors = stem.iter().map(|&atom| Nonzeros::borrowed(column(atom)));
+                _ => *numbers.entry(prefix).or_insert_with(|| {
+                    let mut factors = prefix.iter().map(|&atom| Nonzeros::borrowed(column(atom)));
                     let pair = factors
                         .next()
                         .unwrap_or_default()
                         .times(&factors.next().unwrap_or_default());
-                    stems.push(factors.fold(pair, |product, next| product.times(&next)));
-                    (n_atoms + stems.len() - 1) as u32
+                    prefixes.push(factors.fold(pair, |product, next| product.times(&next)));
+                    (n_atoms + prefixes.len() - 1) as u32
                 }),
             };
             (kind, number, term)
@@ -136,7 +136,7 @@ impl SparseTerms {
         let mut plan = Self {
             n_terms: terms.len(),
             work: 0,
-            stems,
+            prefixes,
             families: Vec::new(),
             terms: classified.iter().map(|entry| entry.2).collect(),
             tasks: Vec::new(),
@@ -145,8 +145,8 @@ impl SparseTerms {
         };
         let (mut start, mut task_work) = (0, WORK_PER_TASK);
         for members in classified.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)) {
-            let (kind, stem, _) = members[0];
-            let rows = plan.stem(design, stem).0;
+            let (kind, prefix, _) = members[0];
+            let rows = plan.prefix(design, prefix).0;
             let work = members.len()
                 + match kind {
                     Kind::TimesSparse => rows.iter().map(|&row| plan.by_row.row(row).len()).sum(),
@@ -156,7 +156,7 @@ impl SparseTerms {
                 plan.tasks.push(plan.families.len()..plan.families.len());
                 task_work = 0;
             }
-            plan.families.push(Family { stem, terms: start..start + members.len(), kind });
+            plan.families.push(Family { prefix, terms: start..start + members.len(), kind });
             plan.tasks.last_mut().expect("one was pushed").end += 1;
             (start, task_work, plan.work) =
                 (start + members.len(), task_work + work, plan.work + work);
@@ -165,9 +165,9 @@ impl SparseTerms {
     }
 
     #[inline(always)]
-    fn stem<'s>(&'s self, design: &'s Design, number: u32) -> (&'s [u32], &'s [f64]) {
+    fn prefix<'s>(&'s self, design: &'s Design, number: u32) -> (&'s [u32], &'s [f64]) {
         match (number as usize).checked_sub(design.atoms.n_dense() + design.atoms.n_sparse()) {
-            Some(product) => (&self.stems[product].rows, &self.stems[product].values),
+            Some(product) => (&self.prefixes[product].rows, &self.prefixes[product].values),
             None => sparse_atom(&design.atoms, self.merged.as_ref(), number),
         }
     }
@@ -235,7 +235,7 @@ impl SparseTerms {
         let (mut product, mut positions) = (Vec::new(), Vec::new());
         let power = |value: f64| if squared { value * value } else { value };
         for family in families {
-            let (rows, values) = self.stem(design, family.stem);
+            let (rows, values) = self.prefix(design, family.prefix);
             let terms = &self.terms[family.terms.clone()];
             match family.kind {
                 Kind::Alone if !squared => {
@@ -259,7 +259,7 @@ impl SparseTerms {
                     }
                 }
                 Kind::TimesSparse => {
-                    // Position 0 takes the atoms that are not paired with this stem.
+                    // Position 0 takes the atoms that are not paired with this prefix.
                     positions.resize(design.atoms.n_dense() + design.atoms.n_sparse(), 0);
                     let last =
                         |term: u32| *design.atoms_of(term as usize).last().unwrap_or(&0) as usize;

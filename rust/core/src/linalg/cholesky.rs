@@ -10,8 +10,8 @@ use super::{Lanes, Wide, already_vectorised, subtract_product, vectorised};
 use crate::Result;
 use crate::runtime::checkpoint;
 
-/// A slot that the members explain up to this share of its diagonal depends on them.
-const PIVOT_FLOOR: f64 = 1e-11;
+/// In a Gram matrix, a term that others explain up to this share of its variance depends on them.
+pub const DEPENDENT: f64 = 1e-11;
 const APPENDED_AT_ONCE: usize = 48;
 
 #[derive(Clone, Default)]
@@ -46,7 +46,7 @@ impl Cholesky {
             subtract_product(schur.as_mut(), solved, solved.transpose());
             let mut accepted = Vec::new();
             for (k, &slot) in batch.iter().enumerate() {
-                if schur[(k, k)] <= PIVOT_FLOOR * entry(slot, slot) {
+                if schur[(k, k)] <= DEPENDENT * entry(slot, slot) {
                     dependent.push(slot);
                     continue;
                 }

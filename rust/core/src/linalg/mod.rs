@@ -7,13 +7,15 @@ pub mod elementary;
 mod gram;
 mod lanes;
 mod panel;
+mod pivoted;
 mod stored_scan;
 pub mod vector;
 
-pub use cholesky::Cholesky;
+pub use cholesky::{Cholesky, DEPENDENT};
 pub use gram::Gram;
 pub use lanes::{Lanes, Wide, already_vectorised, vectorised};
 pub(crate) use lanes::{arch, under, with_simd};
+pub use pivoted::pivoted_cholesky;
 pub use stored_scan::{scan_columns, scan_rows};
 
 use faer::traits::ComplexField;

@@ -6,7 +6,7 @@ use pulp::Simd;
 
 use super::{Lanes, Wide, with_simd};
 use crate::Result;
-use crate::error::filled;
+use crate::runtime::memory::filled;
 
 pub const HEIGHT: usize = 32;
 
@@ -108,7 +108,7 @@ impl Triangle {
     pub fn grow(&mut self, size: usize) -> Result<()> {
         while self.panels.len() * HEIGHT < size {
             let width = (self.panels.len() + 1) * HEIGHT;
-            self.panels.push(filled(Strip::default(), width, "the working set's Gram matrix")?);
+            self.panels.push(filled(Strip::default(), width, "The working set's Gram matrix")?);
         }
         self.size = size;
         Ok(())

@@ -1,24 +1,31 @@
-//! The group lasso: `alpha * norm(weight * coef)` for each group, where a coefficient's weight is
+//! The group lasso (Yuan and Lin, 2006): `alpha * norm(weight * coef)` for each group, where a coefficient's weight is
 //! its factor times its unit. The caller folds the root of the group's size into the factors.
 
-use super::Coordinate;
+use std::ops::Range;
+
+use super::group_descent::GroupDescent;
+use super::{Coordinate, Minimiser, Penalty, Slots, TermPenalty, Ties};
 
 /// The terms of each group.
-pub struct Groups<'a> {
-    labels: &'a [u32],
+pub struct Groups {
+    labels: Vec<u32>,
     members: Vec<Vec<usize>>,
 }
 
-impl<'a> Groups<'a> {
-    pub fn new(labels: &'a [u32]) -> Self {
+impl Groups {
+    pub fn new(labels: &[u32]) -> Self {
         let mut members =
             vec![Vec::new(); labels.iter().max().map_or(0, |&last| last as usize + 1)];
         labels.iter().enumerate().for_each(|(term, &label)| members[label as usize].push(term));
-        Self { labels, members }
+        Self { labels: labels.to_vec(), members }
     }
 
-    pub fn labels(&self) -> &[u32] {
-        self.labels
+    pub fn n_terms(&self) -> usize {
+        self.labels.len()
+    }
+
+    pub fn label(&self, term: usize) -> u32 {
+        self.labels[term]
     }
 
     pub fn all(&self) -> &[Vec<usize>] {
@@ -29,6 +36,68 @@ impl<'a> Groups<'a> {
     pub fn around(&self, term: usize) -> &[usize] {
         &self.members[self.labels[term] as usize]
     }
+
+    /// A group enters as a run of slots. An unpenalised slot is a run of its own.
+    pub(super) fn runs(&self, coordinates: &[Coordinate]) -> Vec<Range<usize>> {
+        let is_same = |a: &Coordinate, b: &Coordinate| {
+            a.factor > 0.0 && b.factor > 0.0 && self.label(a.term) == self.label(b.term)
+        };
+        let mut end = 0;
+        let span = |run: &[Coordinate]| {
+            end += run.len();
+            end - run.len()..end
+        };
+        coordinates.chunk_by(is_same).map(span).collect()
+    }
+
+    pub(super) fn misses_at_zero(
+        &self,
+        own: &[Coordinate],
+        gradient: &[f64],
+        alpha: f64,
+    ) -> Vec<f64> {
+        let zeros = vec![0.0; own.len()];
+        let of_run = |run: Range<usize>| misses(&own[run.clone()], alpha, &zeros, &gradient[run]);
+        self.runs(own).into_iter().flat_map(of_run).collect()
+    }
+}
+
+impl Penalty for Groups {
+    fn ties(&self) -> Ties<'_> {
+        Ties::Groups(self)
+    }
+
+    fn value(&self, Slots { alpha, coordinates, .. }: Slots, coefs: &[f64]) -> f64 {
+        let of_run = |run: Range<usize>| norm(&coordinates[run.clone()], &coefs[run]);
+        alpha * self.runs(coordinates).into_iter().map(of_run).sum::<f64>()
+    }
+
+    fn violation(&self, slots: Slots, coefs: &[f64], gradient: &[f64]) -> f64 {
+        let of_run = |run: &Range<usize>| run_violation(slots, run, coefs, gradient);
+        self.runs(slots.coordinates).iter().map(of_run).fold(0.0, f64::max)
+    }
+
+    fn alpha_max(&self, terms: &TermPenalty, _: Slots, _: &[f64], gradient: &[f64]) -> Option<f64> {
+        let of_group = |members: &Vec<usize>| {
+            let penalised = members.iter().filter(|&&term| terms.is_penalised(term));
+            let (group, gradient): (Vec<_>, Vec<_>) =
+                penalised.map(|&term| (terms.coordinate(term), gradient[term])).unzip();
+            entry_alpha(&group, &gradient)
+        };
+        Some(self.members.iter().map(of_group).fold(0.0, f64::max))
+    }
+
+    fn minimiser(&self) -> Box<dyn Minimiser + '_> {
+        Box::new(GroupDescent::new(self))
+    }
+}
+
+pub fn run_violation(slots: Slots, run: &Range<usize>, coefs: &[f64], gradient: &[f64]) -> f64 {
+    let own = &slots.coordinates[run.clone()];
+    misses(own, slots.alpha, &coefs[run.clone()], &gradient[run.clone()])
+        .zip(&slots.tolerances[run.clone()])
+        .map(|(miss, allowed)| miss / allowed)
+        .fold(0.0, f64::max)
 }
 
 pub fn weight(coordinate: &Coordinate) -> f64 {
@@ -46,7 +115,7 @@ pub fn entry_alpha(group: &[Coordinate], gradient: &[f64]) -> f64 {
 }
 
 /// How far each coefficient is from optimal, in the units of its gradient.
-pub fn violations<'a>(
+pub fn misses<'a>(
     group: &'a [Coordinate],
     alpha: f64,
     coefs: &'a [f64],
@@ -60,8 +129,12 @@ pub fn violations<'a>(
     };
     group.iter().zip(coefs).zip(gradient).map(move |((c, &coef), gradient)| {
         let slope = if size == 0.0 { 0.0 } else { alpha * weight(c).powi(2) * coef / size };
-        let pull = unmet * gradient - slope;
-        if (pull > 0.0 && coef < c.high) || (pull < 0.0 && coef > c.low) { pull.abs() } else { 0.0 }
+        let reduced = unmet * gradient - slope;
+        if (reduced > 0.0 && coef < c.high) || (reduced < 0.0 && coef > c.low) {
+            reduced.abs()
+        } else {
+            0.0
+        }
     })
 }
 

@@ -1,84 +1,90 @@
-//! Penalties. Each acts on `t = unit * |coef|`, with strength `a = alpha * factor`.
+//! Penalties, and the minimisation of a quadratic plus each of them.
+//!
+//! A penalty acts on `t = unit * |coef|`, with strength `a = alpha * factor`. Coefficients are
+//! those of the standardised terms, and a *gradient* is minus the slope of the loss. A *violation*
+//! is how far a point is from optimal, as a multiple of what the tolerance allows.
 
-pub mod group;
+mod conjugate;
+mod fused;
+mod group;
+mod group_descent;
+mod separable;
 mod shape;
+mod terms;
 
+pub use fused::Fused;
 pub use group::Groups;
 pub use shape::{Piece, Shape};
+pub use terms::{Coordinate, TermOptions, TermPenalty, Tolerance, settle};
 
-/// What the penalty needs to know of one coefficient.
-#[derive(Clone, Copy, Debug)]
-pub struct Coordinate {
-    pub factor: f64,
-    pub unit: f64,
-    pub low: f64,
-    pub high: f64,
-    /// Turns the coefficient into one in the units of its term.
-    pub inverse_scale: f64,
+use crate::Result;
+use crate::linalg::Gram;
+
+/// The coefficients of a working set, each in its slot, at one alpha.
+#[derive(Clone, Copy)]
+pub struct Slots<'a> {
+    pub alpha: f64,
+    pub coordinates: &'a [Coordinate],
+    /// How far each gradient may be from the penalty's slope.
+    pub tolerances: &'a [f64],
 }
 
-impl Coordinate {
-    /// The allowed value that is nearest to `coef`.
-    #[inline(always)]
-    pub fn confine(&self, coef: f64) -> f64 {
-        coef.max(self.low).min(self.high)
+/// Coefficients, and the gradient at them.
+pub type Point<'a> = (&'a mut [f64], &'a mut [f64]);
+
+pub trait Penalty: Send + Sync {
+    /// The penalty on a coefficient that is tied to no other.
+    fn shape(&self) -> Shape {
+        Shape::LASSO
     }
 
-    /// Whether the bounds let a coefficient of 0 follow this gradient.
-    #[inline(always)]
-    pub fn may_follow(&self, gradient: f64) -> bool {
-        if gradient > 0.0 { self.high > 0.0 } else { self.low < 0.0 }
+    fn ties(&self) -> Ties<'_>;
+
+    /// The gradient at which a coefficient leaves 0.
+    fn entry(&self, coordinate: &Coordinate, alpha: f64) -> f64 {
+        self.shape().entry(coordinate, alpha)
     }
+
+    fn value(&self, slots: Slots, coefs: &[f64]) -> f64;
+
+    /// The worst violation among the slots.
+    fn violation(&self, slots: Slots, coefs: &[f64], gradient: &[f64]) -> f64;
+
+    /// The least alpha at which the null model stands, given its slots, their coefficients, and
+    /// the gradient of all terms there. `None` if that follows from each term's own entry.
+    fn alpha_max(&self, _: &TermPenalty, _: Slots, _: &[f64], _: &[f64]) -> Option<f64> {
+        None
+    }
+
+    /// Undoes the rounding of a change to the terms' own units: a coefficient that was at one of
+    /// its `bounds`, or equal to its neighbour, is so again.
+    fn settle(&self, coefs: &mut [f64], bounds: &[(f64, f64)]) {
+        coefs.iter_mut().zip(bounds).for_each(|(coef, &bounds)| *coef = settle(*coef, bounds));
+    }
+
+    fn minimiser(&self) -> Box<dyn Minimiser + '_>;
 }
 
-/// `coef` within `(low, high)`, and put back on a bound that rescaling has moved it off.
-pub fn settle(coef: f64, (low, high): (f64, f64)) -> f64 {
-    let is_near = |bound: &f64| (coef - bound).abs() <= 1e-14 * coef.abs();
-    [low, high].into_iter().find(is_near).unwrap_or(coef.max(low).min(high))
-}
-
-/// How the penalty ties coefficients together. All but `None` go with the lasso's shape.
-#[derive(Clone, Copy, Default)]
-pub enum Coupling<'a> {
-    #[default]
+/// Which coefficients must be in a working set together.
+#[derive(Clone, Copy)]
+pub enum Ties<'a> {
     None,
-    Groups(&'a Groups<'a>),
-    /// The fused lasso: `l1_ratio` of the lasso, and the rest on the differences between
-    /// neighbours among the penalised terms, in the units of the terms.
-    Chain {
-        l1_ratio: f64,
-    },
+    Groups(&'a Groups),
+    All,
 }
 
-/// What the user asks of each term, in the units of the terms. `None` is the default for all.
-#[derive(Clone, Copy, Default)]
-pub struct TermOptions<'a> {
-    /// 0 leaves a term unpenalised, and infinity leaves it out.
-    pub factors: Option<&'a [f64]>,
-    pub bounds: Option<(&'a [f64], &'a [f64])>,
-    pub coupling: Coupling<'a>,
+/// Minimises quadratic models, and keeps what it has factorised of their Hessian, which only grows.
+pub trait Minimiser: Send + Sync {
+    /// Moves `point` until its violation is within `task.goal`. Returns the sweeps and steps taken,
+    /// which stop soon after `task.budget`.
+    fn minimise(&mut self, hessian: &Gram, task: Task, point: Point) -> Result<usize>;
 }
 
-impl TermOptions<'_> {
-    #[inline(always)]
-    pub fn factor(&self, term: usize) -> f64 {
-        self.factors.map_or(1.0, |factors| factors[term])
-    }
-
-    #[inline(always)]
-    pub fn bounds(&self, term: usize) -> (f64, f64) {
-        self.bounds
-            .map_or((f64::NEG_INFINITY, f64::INFINITY), |(low, high)| (low[term], high[term]))
-    }
-
-    /// The coordinate of a standardised term.
-    #[inline(always)]
-    pub fn coordinate(&self, term: usize, inverse_scale: f64, standardize: bool) -> Coordinate {
-        let (low, high) = match self.bounds {
-            Some((low, high)) => (low[term] / inverse_scale, high[term] / inverse_scale),
-            None => self.bounds(term),
-        };
-        let unit = if standardize { 1.0 } else { inverse_scale };
-        Coordinate { factor: self.factor(term), unit, low, high, inverse_scale }
-    }
+#[derive(Clone, Copy)]
+pub struct Task<'a> {
+    pub slots: Slots<'a>,
+    /// Where the path seems to lead, for a method that gains from trying it.
+    pub guess: Option<&'a [f64]>,
+    pub goal: f64,
+    pub budget: usize,
 }

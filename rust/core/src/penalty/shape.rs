@@ -47,6 +47,11 @@ impl Shape {
         }
     }
 
+    /// Whether 0 is always a local minimum, so that a coefficient can leave it only by a jump.
+    pub fn enters_by_jumps(self) -> bool {
+        matches!(self, Self::Bridge { q } if q < 1.0)
+    }
+
     /// How far below 0 the curvature of a piece can be.
     #[inline(always)]
     pub fn concavity(self) -> f64 {
@@ -70,15 +75,16 @@ impl Shape {
     /// The gradient at which the coefficient of a standardised term leaves 0.
     #[inline(always)]
     pub fn entry(self, coordinate: &Coordinate, alpha: f64) -> f64 {
-        let (a, unit) = (alpha * coordinate.factor, coordinate.unit);
+        let (a, Coordinate { unit, curvature, .. }) = (alpha * coordinate.factor, *coordinate);
         match self {
             Self::ElasticNet { l1_ratio } => a * l1_ratio * unit,
             // With a large unit, the jump to the flat part pays before the slope at 0 is reached.
-            Self::Mcp { gamma } => a * unit.min(gamma.sqrt()),
-            Self::Scad { gamma } => a * unit.min((gamma + 1.0).sqrt()),
+            Self::Mcp { gamma } => a * unit.min((gamma * curvature).sqrt()),
+            Self::Scad { gamma } => a * unit.min(((gamma + 1.0) * curvature).sqrt()),
             Self::Bridge { q } if q < 1.0 => {
-                let first = (2.0 * (1.0 - q) * a * unit.powf(q)).powf(self.entry_power());
-                first * (2.0 - q) / (2.0 * (1.0 - q))
+                let first =
+                    (2.0 * (1.0 - q) * a * unit.powf(q) / curvature).powf(self.entry_power());
+                curvature * first * (2.0 - q) / (2.0 * (1.0 - q))
             }
             Self::Bridge { q } => a * unit * f64::from(q == 1.0),
             Self::Lava { .. } => 0.0,
@@ -87,14 +93,14 @@ impl Shape {
 
     /// For a penalty that selects nothing: an alpha that shrinks a coefficient a thousandfold,
     /// or at which lava has no sparse part.
-    pub fn crushing_alpha(self, coordinate: &Coordinate, gradient: f64) -> f64 {
+    pub fn first_alpha(self, coordinate: &Coordinate, gradient: f64, curvature: f64) -> f64 {
         let (q, multiple) = match self {
             Self::Bridge { q } => (q, q),
             Self::Lava { .. } => (1.0, 1.0),
             _ => (2.0, 1.0),
         };
         let slope = multiple * coordinate.factor * coordinate.unit.powf(q);
-        gradient.abs().powf(2.0 - q) * 1e3_f64.powf(q - 1.0) / slope
+        gradient.abs().powf(2.0 - q) * (1e3 * curvature).powf(q - 1.0) / slope
     }
 
     #[inline(always)]
@@ -206,8 +212,10 @@ impl Shape {
 
     /// How far `coef` is from optimal, in the units of its gradient.
     #[inline(always)]
-    pub fn violation(self, coordinate: &Coordinate, alpha: f64, coef: f64, gradient: f64) -> f64 {
-        let move_due = || (self.shrink(coordinate, alpha, coef + gradient, 1.0) - coef).abs();
+    pub fn miss(self, coordinate: &Coordinate, alpha: f64, coef: f64, gradient: f64) -> f64 {
+        let curvature = coordinate.curvature;
+        let best = || self.shrink(coordinate, alpha, coef + gradient / curvature, curvature);
+        let move_due = || curvature * (best() - coef).abs();
         if matches!(self, Self::Bridge { .. }) {
             return move_due();
         }
@@ -218,7 +226,8 @@ impl Shape {
         let down = if coef > coordinate.low { down } else { 0.0 };
         let local = up.max(down).max(0.0);
         // Only a coordinate whose own problem is not convex can have a better minimum elsewhere.
-        if self.is_convex() || coordinate.unit <= 1.0 { local } else { local.max(move_due()) }
+        let is_convex = self.concavity() * coordinate.unit.powi(2) <= curvature;
+        if is_convex { local } else { local.max(move_due()) }
     }
 }
 

@@ -1,21 +1,71 @@
 //! Which alphas to solve.
+//!
+//! The automatic grid goes at least as far as glmnet's, and on for as long as the held-out loss
+//! falls. Past a clear minimum its costly end is first *scouted*: a few folds solve it roughly and
+//! in long steps, and the grid follows only if their loss turns down again.
 
-/// An automatic grid is solved this many alphas at a time.
-const STRIDE: usize = 5;
+use super::Track;
+use crate::solver::NON_CONVEX_STEP;
+
+/// An automatic grid may end after each so many alphas.
+pub const STRIDE: usize = 5;
 /// It takes this many steps to fall by a factor of 100 with more terms than rows, else of 10,000.
 const STEPS: f64 = 99.0;
-const LEAST_ALPHA_SHARE: f64 = 1e-6;
+/// Below this share of the largest alpha, gradients are lost in rounding.
+const LEAST_ALPHA_SHARE: f64 = 1e-13;
 /// A fit is saturated once its loss is this share of its loss on new rows.
 const SATURATION: f64 = 1e-3;
-/// Smaller models cost so little that the grid goes on past a minimum, in case of a deeper one.
+/// Smaller models cost so little that the grid needs no scouts.
 const COSTLY_SIZE: usize = 150;
-const STEPS_PAST_MINIMUM: usize = 8;
+/// A loss is still falling if the last so many steps have gained this share of it.
+const FALL: (usize, f64) = (8, 1e-4);
+const SCOUTS_STEP: f64 = 0.7;
+/// Scouts report a loss that has turned down by the first share, to within the second of the best.
+const PROMISING: (f64, f64) = (0.01, 0.1);
 
-pub enum Grid {
+#[derive(Clone, Copy)]
+pub enum Grid<'a> {
     /// From the largest to the smallest.
-    Given(Vec<f64>),
+    Given(&'a [f64]),
     /// Down from the null model, and no further than `max_terms` selected terms.
     Automatic { max_terms: usize },
+}
+
+/// The tracks of some folds.
+pub struct Curve<'a>(pub Vec<&'a Track>);
+
+impl Curve<'_> {
+    /// The weighted mean of a figure over the folds, and its standard error.
+    pub fn summarise(&self, figure: impl Fn(&Track) -> f64) -> (f64, f64) {
+        let total: f64 = self.0.iter().map(|fold| fold.weight).sum();
+        let scored = self.0.iter().filter(|fold| fold.weight > 0.0);
+        let folds = || scored.clone().map(|fold| (figure(fold), fold.weight / total));
+        let mean: f64 = folds().map(|(value, share)| share * value).sum();
+        let variance: f64 = folds().map(|(value, share)| share * (value - mean).powi(2)).sum();
+        (mean, (variance / (self.0.len().max(2) - 1) as f64).sqrt())
+    }
+
+    /// The mean held-out loss at each of the first `count` alphas.
+    pub fn means(&self, count: usize) -> Vec<f64> {
+        (0..count).map(|index| self.summarise(|fold| fold.losses[index]).0).collect()
+    }
+}
+
+/// The place of the first of the least values.
+pub fn argmin(values: &[f64]) -> usize {
+    (0..values.len()).reduce(|best, k| if values[k] < values[best] { k } else { best }).unwrap_or(0)
+}
+
+fn is_falling(losses: &[f64]) -> bool {
+    let (earlier, recent) = losses.split_at(losses.len().saturating_sub(FALL.0));
+    earlier.is_empty() || recent[argmin(recent)] < (1.0 - FALL.1) * earlier[argmin(earlier)]
+}
+
+pub enum Verdict {
+    Continue,
+    Complete,
+    /// The place of the minimum so far, and the alphas that scouts should try.
+    Scout(usize, Vec<f64>),
 }
 
 pub struct AutomaticGrid {
@@ -23,75 +73,81 @@ pub struct AutomaticGrid {
     pub n_rows: usize,
     pub n_terms: usize,
     pub max_terms: usize,
-}
-
-/// What a grid needs to know of the solution on all rows at one alpha.
-pub struct Point {
-    pub size: usize,
-    pub loss: f64,
-    pub saturated: bool,
-}
-
-/// Each fold's mean loss at each alpha so far, and each fold's weight.
-pub struct Curve<'a> {
-    pub losses: Vec<&'a [f64]>,
-    pub weights: Vec<f64>,
-}
-
-impl Curve<'_> {
-    /// The weighted mean of a figure over the folds, and its standard error.
-    fn summarise(&self, figure: impl Fn(&[f64]) -> f64) -> (f64, f64) {
-        let total: f64 = self.weights.iter().sum();
-        let folds =
-            || self.losses.iter().zip(&self.weights).map(|(losses, w)| (figure(losses), w / total));
-        let mean: f64 = folds().map(|(value, share)| share * value).sum();
-        let variance: f64 = folds().map(|(value, share)| share * (value - mean).powi(2)).sum();
-        (mean, (variance / (self.losses.len().max(2) - 1) as f64).sqrt())
-    }
-
-    /// The place and value of the least loss up to `last`, and whether it is clearly more there.
-    pub fn minimum(&self, last: usize) -> (usize, f64, bool) {
-        let means = (0..=last).map(|index| (index, self.summarise(|losses| losses[index]).0));
-        let (best, least) = means.reduce(|a, b| if b.1 < a.1 { b } else { a }).unwrap_or_default();
-        // As a share of the least loss, a rise can be squared without overflow.
-        let unit = least.max(f64::MIN_POSITIVE);
-        let (rise, error) = self.summarise(|losses| (losses[last] - losses[best]) / unit);
-        (best, least, rise > 2.0 * error)
-    }
+    pub is_convex: bool,
+    pub is_quadratic: bool,
 }
 
 impl AutomaticGrid {
+    /// `tall` with more rows than terms, and else `wide`.
+    fn by_shape(&self, tall: f64, wide: f64) -> f64 {
+        if self.n_rows > self.n_terms { tall } else { wide }
+    }
+
     fn span(&self) -> f64 {
-        if self.n_rows > self.n_terms { 1e-4 } else { 1e-2 }
+        self.by_shape(1e-4, 1e-2)
     }
 
-    fn longest(&self) -> usize {
-        let steps = (LEAST_ALPHA_SHARE.log(self.span()) * STEPS).round() as usize;
-        if self.alpha_max > 0.0 { (steps + 1).next_multiple_of(STRIDE) } else { 1 }
-    }
-
-    /// Every alpha that the grid may come to.
+    /// Every alpha that the grid may come to. A non-convex fit gets the steps of its warm starts.
     pub fn alphas(&self) -> Vec<f64> {
-        let alpha = |index: usize| self.alpha_max * self.span().powf(index as f64 / STEPS);
-        (0..self.longest()).map(alpha).collect()
+        let ratio = if self.is_convex { self.span().powf(STEPS.recip()) } else { NON_CONVEX_STEP };
+        let steps = LEAST_ALPHA_SHARE.log(ratio) as usize;
+        let count = if self.alpha_max > 0.0 { steps.next_multiple_of(STRIDE) } else { 1 };
+        (0..count).map(|index| self.alpha_max * ratio.powf(index as f64)).collect()
     }
 
-    /// The numbers of alphas at which the grid may end.
-    pub fn stops(&self) -> impl Iterator<Item = usize> + use<> {
-        crate::runtime::pieces(self.longest(), STRIDE).map(|stride| stride.end)
+    /// Whether the grid may end at the last of `alphas`. It goes at least as far as `goal`.
+    pub fn judge(&self, alphas: &[f64], all_rows: &Track, curve: &Curve, goal: f64) -> Verdict {
+        let (count, alpha) = (alphas.len(), alphas[alphas.len() - 1]);
+        let (last, training) = (&all_rows.solutions[count - 1], &all_rows.training_losses[..count]);
+        let has_folds = curve.0.iter().any(|fold| fold.weight > 0.0);
+        let losses = if has_folds { curve.means(count) } else { training.to_vec() };
+        let (best, size) = (argmin(&losses), last.terms.len());
+        // What is left unexplained. For a likelihood, this little means that it has no maximum.
+        let share = losses[best] / losses[0];
+        let is_exact = share < if self.is_quadratic { 1e-20 } else { 1e-7 };
+        let is_saturated = match has_folds {
+            true => last.loss < SATURATION * losses[best],
+            false => self.n_rows <= self.n_terms && 2 * size >= self.n_rows && share < SATURATION,
+        };
+        if last.saturated || size > self.max_terms || is_exact || is_saturated {
+            return Verdict::Complete;
+        }
+        if alpha > goal || is_falling(&losses) {
+            return Verdict::Continue;
+        }
+        // As a share of the least loss, a rise can be squared without overflow.
+        let unit = losses[best].max(f64::MIN_POSITIVE);
+        let (rise, error) =
+            curve.summarise(|fold| (fold.losses[count - 1] - fold.losses[best]) / unit);
+        let has_risen = has_folds && rise > (2.0 * error).max(FALL.1);
+        // A curve that is level has yet to show that the gradients of noise are all that is left.
+        let depth = match has_risen {
+            true => alphas[best] * self.by_shape(1e-2, 0.3),
+            false => self.alpha_max * (share / self.n_rows as f64).sqrt() * self.by_shape(0.1, 1.0),
+        };
+        let end = (self.alpha_max * self.span()).min(depth);
+        if alpha <= end * (1.0 + 1e-9) {
+            return Verdict::Complete;
+        }
+        if !has_risen || size < COSTLY_SIZE.min(self.n_rows / 2) {
+            return Verdict::Continue;
+        }
+        let steps = (end / alpha).log(SCOUTS_STEP).ceil() as i32;
+        Verdict::Scout(best, (1..=steps).map(|step| alpha * SCOUTS_STEP.powi(step)).collect())
     }
+}
 
-    pub fn is_complete(&self, path: &[Point], curve: &Curve) -> bool {
-        let (last, Point { size, loss, saturated }) = (path.len() - 1, &path[path.len() - 1]);
-        if path.len() == self.longest() || *saturated || *size > self.max_terms {
-            return true;
+/// The place in the scouts' losses that the grid should go on to, if any. `known` are their losses
+/// on the grid, from its minimum on.
+pub fn promising(known: &[f64], scouted: &[f64]) -> Option<usize> {
+    let (mut peak, mut found) = (known.iter().copied().fold(0.0, f64::max), None::<usize>);
+    for (place, &loss) in scouted.iter().enumerate() {
+        let is_promising =
+            loss < (1.0 - PROMISING.0) * peak && loss < (1.0 + PROMISING.1) * known[0];
+        if is_promising && found.is_none_or(|best| loss < scouted[best]) {
+            found = Some(place);
         }
-        if curve.losses.is_empty() {
-            return self.n_rows <= self.n_terms && *loss < SATURATION * path[0].loss;
-        }
-        let (best, least, has_risen) = curve.minimum(last);
-        let has_turned = has_risen && *size >= COSTLY_SIZE.min(self.n_rows / 2);
-        let is_inside = last - best >= STEPS_PAST_MINIMUM;
-        (is_inside && (has_turned || last as f64 >= STEPS)) || *loss < SATURATION * least
+        peak = peak.max(loss);
     }
+    found
 }

@@ -1,346 +1,199 @@
-//! Covariance-update descent on a quadratic model, finished by Newton steps.
+//! Solves a working set by proximal Newton steps, with exact gradients and a stale Hessian.
 //!
-//! A sweep finds which coefficients are free, that is, neither 0 nor at a bound: the *face*. A
-//! Cholesky factor of their Gram matrix then gives the direction to the minimum on that face. The
-//! line search is exact and bends at each kink, so every step lowers the objective. The factor may
-//! therefore be stale, as it is when a ridge term moves with alpha; it then preconditions
-//! conjugate gradients. It includes the negative curvature of SCAD and MCP until some face turns
-//! out not to be convex.
+//! For a quadratic loss the Hessian is exact, and one step does it. Otherwise the Hessian and its
+//! factor are kept across steps and alphas, and rebuilt once the steps that they cost add up to the
+//! price of new ones. Meanwhile the Hessian is scaled to the curvature that the last step met, as
+//! in the method of Barzilai and Borwein (1988).
 
-use super::conjugate::Conjugate;
+use super::working_set::WorkingSet;
 use crate::Result;
-use crate::linalg::vector::{add_scaled, dot};
-use crate::linalg::{Cholesky, Gram};
-use crate::penalty::{Coordinate, Piece, Shape};
-use crate::runtime::checkpoint;
+use crate::data::Data;
+use crate::linalg::Gram;
+use crate::linalg::vector::{dot, update};
+use crate::penalty::{Shape, Slots, Task, Ties};
 
-/// A coefficient stays at 0 while its violation is under this share of the tolerance. Thus the
-/// first of two equal terms takes all.
-pub const ENTRY_SHARE: f64 = 0.25;
-/// A face counts as solved at this share of the tolerance.
-const FACE_SHARE: f64 = 0.2;
-const STEPS_PER_FACE: usize = 25;
-/// The error in an entry of the Gram matrix. No less curvature than this can be believed.
-pub const GRAM_ROUNDING: f64 = 1e-14;
+const MOST_HALVINGS: usize = 40;
+/// After this many sweeps and steps on the Hessian, the data is consulted again.
+const UNCHECKED_STEPS: usize = 100;
+/// A new Hessian costs about as much as a step for each so many slots.
+const SLOTS_PER_STEP: usize = 40;
 
-/// The penalty on a working set.
-#[derive(Clone, Copy)]
-pub struct Model<'a> {
-    pub shape: Shape,
-    pub alpha: f64,
-    pub coordinates: &'a [Coordinate],
-    pub tolerances: &'a [f64],
-}
-
-/// Coefficients, and the gradient at them.
-pub type Point<'a> = (&'a mut [f64], &'a mut [f64]);
-
-impl Model<'_> {
-    #[inline(always)]
-    fn slot_excess(&self, slot: usize, coef: f64, gradient: f64) -> f64 {
-        self.shape.violation(&self.coordinates[slot], self.alpha, coef, gradient)
-            / self.tolerances[slot]
-    }
-
-    /// The worst violation, as a multiple of what is allowed.
-    pub fn excess(&self, coefs: &[f64], gradient: &[f64]) -> f64 {
-        let (mut worst, slots) = (0.0, self.coordinates.iter().zip(self.tolerances));
-        for ((coordinate, allowed), (&coef, &gradient)) in slots.zip(coefs.iter().zip(gradient)) {
-            let violation = self.shape.violation(coordinate, self.alpha, coef, gradient);
-            if violation > worst * allowed {
-                worst = violation / allowed;
-            }
-        }
-        worst
-    }
-
-    pub fn value(&self, coefs: &[f64]) -> f64 {
-        self.coordinates
-            .iter()
-            .zip(coefs)
-            .map(|(c, &coef)| self.shape.value(c, self.alpha, coef))
-            .sum()
-    }
-
-    #[inline(always)]
-    fn piece(&self, slot: usize, coef: f64, outward: bool) -> Piece {
-        self.shape.piece(&self.coordinates[slot], self.alpha, coef.abs(), outward)
-    }
-
-    #[inline(always)]
-    fn is_free(&self, slot: usize, coef: f64) -> bool {
-        coef != 0.0 && coef > self.coordinates[slot].low && coef < self.coordinates[slot].high
-    }
-
-    /// The gradient less the penalty's slope, for the free coefficients; 0 for the others.
-    fn pull(&self, coefs: &[f64], gradient: &[f64]) -> Vec<f64> {
-        let mut pull = gradient.to_vec();
-        for (slot, (pull, &coef)) in pull.iter_mut().zip(coefs).enumerate() {
-            let slope = || self.piece(slot, coef, true).slope(coef.abs()) * coef.signum();
-            *pull = if self.is_free(slot, coef) { *pull - slope() } else { 0.0 };
-        }
-        pull
-    }
-}
-
-#[derive(Clone, Default)]
-pub struct Newton {
-    factor: Cholesky,
-    /// For each slot in the factor, the curvature of the penalty that it went in with.
-    ridges: Vec<Option<f64>>,
-    /// Steps that an exact factor would have saved.
+pub struct Hessian<D: Data> {
+    at: Option<D::Curvature>,
+    pub matrix: Gram,
+    scale: f64,
+    /// Steps that a fresh one might have saved.
     stale_steps: usize,
-    /// Whether a face has had no factor with the penalty's negative curvature in it.
-    has_met_saddle: bool,
+    /// What has been added to the diagonal.
+    damping: f64,
 }
 
-impl Newton {
-    /// Moves `point` until its violation is within `excess` times the tolerance. Returns the sweeps
-    /// and steps taken, which stop soon after `budget`.
-    pub fn minimise(
-        &mut self,
-        gram: &Gram,
-        model: &Model,
-        point: Point,
-        excess: f64,
-        budget: usize,
-    ) -> Result<usize> {
-        let (coefs, gradient) = point;
-        let mut iterations = 0;
-        loop {
-            self.sweep(gram, model, (coefs, gradient));
-            iterations += 1;
-            let steps = STEPS_PER_FACE.min(budget.saturating_sub(iterations));
-            iterations +=
-                self.solve_face(gram, model, (coefs, gradient), FACE_SHARE * excess, steps)?;
-            if iterations >= budget || model.excess(coefs, gradient) <= 0.5 * excess {
-                return Ok(iterations);
-            }
+impl<D: Data> Default for Hessian<D> {
+    fn default() -> Self {
+        Self { at: None, matrix: Gram::default(), scale: 1.0, stale_steps: 0, damping: 0.0 }
+    }
+}
+
+impl<D: Data> WorkingSet<'_, D> {
+    /// Ends on a gradient that is computed afresh, and returns the violation there.
+    pub async fn solve(&mut self, data: &mut D, may_sweep: bool) -> Result<f64> {
+        let (is_quadratic, shape) =
+            (data.standardisation().is_quadratic, self.penalty.penalty.shape());
+        // Residual updates know a coefficient's penalty by alpha times its factor alone.
+        let may_sweep = may_sweep
+            && matches!(self.penalty.penalty.ties(), Ties::None)
+            && !matches!(shape, Shape::Lava { .. })
+            && (is_quadratic || shape.is_convex());
+        let mut violation = if is_quadratic { f64::INFINITY } else { self.violation(data) };
+        if !is_quadratic && !shape.is_convex() {
+            // Which local minimum is reached must not depend on how stale the Hessian is.
+            self.forget_hessian();
         }
-    }
-
-    fn sweep(&self, gram: &Gram, model: &Model, (coefs, gradient): Point) {
-        gram.sweep(
-            gradient,
-            #[inline(always)]
-            |slot, gradient, diagonal| {
-                let coef = coefs[slot];
-                if (coef == 0.0 && model.slot_excess(slot, 0.0, gradient) <= ENTRY_SHARE)
-                    || diagonal <= 0.0
-                {
-                    return 0.0;
-                }
-                let target = coef + gradient / diagonal;
-                coefs[slot] =
-                    model.shape.shrink(&model.coordinates[slot], model.alpha, target, diagonal);
-                coefs[slot] - coef
-            },
-        );
-    }
-
-    fn solve_face(
-        &mut self,
-        gram: &Gram,
-        model: &Model,
-        point: Point,
-        excess: f64,
-        steps: usize,
-    ) -> Result<usize> {
-        let (coefs, gradient) = point;
-        let mut conjugate = None;
-        for step in 0..steps {
-            checkpoint()?;
-            let mut pull = model.pull(coefs, gradient);
-            let mut slots = pull.iter().zip(model.tolerances);
-            if step > 0 && slots.all(|(pull, allowed)| pull.abs() <= excess * allowed) {
-                return Ok(step);
-            }
-            if self.update_factor(gram, model, (coefs, gradient))? {
-                (conjugate, pull) = (None, model.pull(coefs, gradient));
-            }
-            self.stale_steps += usize::from(conjugate.is_some());
-            let Some(next) = Conjugate::after(conjugate, &self.factor, pull) else {
-                return Ok(step);
-            };
-            let bent = self.search(gram, model, (coefs, gradient), next.direction.clone(), None);
-            conjugate = (!bent).then_some(next);
-        }
-        Ok(steps)
-    }
-
-    /// Makes the factor that of the face. Returns whether that changed anything.
-    fn update_factor(
-        &mut self,
-        gram: &Gram,
-        model: &Model,
-        (coefs, gradient): Point,
-    ) -> Result<bool> {
-        self.ridges.resize(coefs.len(), None);
-        let is_concave = model.shape.concavity() > 0.0;
-        // A new factor costs about as much as a step for each 40 members.
-        if !is_concave
-            && self.stale_steps >= self.factor.members().count() / 40
-            && self.factor.members().any(|slot| self.is_stale(model, slot, coefs[slot]))
-            && (self.stale_steps > 0 || !matches!(model.shape, Shape::Bridge { .. }))
-        {
-            self.clear();
-        }
-        let dropped = self.drop_fixed(model, coefs)?;
-        let is_new =
-            |&slot: &usize| self.ridges[slot].is_none() && model.is_free(slot, coefs[slot]);
-        let entrants: Vec<usize> = (0..coefs.len()).filter(is_new).collect();
-        let mut dependent = self.enter(gram, model, coefs, &entrants)?;
-        if is_concave && !self.has_met_saddle && !dependent.is_empty() {
-            self.has_met_saddle = true;
-            self.clear();
-            return self.update_factor(gram, model, (coefs, gradient));
-        }
-        let mut has_dropped = false;
-        while let Some(slot) = dependent.pop() {
-            // Once a member has left, the slot may have become independent.
-            while model.is_free(slot, coefs[slot])
-                && !(has_dropped && self.enter(gram, model, coefs, &[slot])?.is_empty())
-            {
-                checkpoint()?;
-                self.trade(gram, model, (coefs, gradient), slot);
-                if !self.drop_fixed(model, coefs)? {
-                    break;
-                }
-                has_dropped = true;
-            }
-        }
-        Ok(dropped || !entrants.is_empty())
-    }
-
-    fn clear(&mut self) {
-        (self.factor, self.stale_steps) = (Cholesky::default(), 0);
-        self.ridges.fill(None);
-    }
-
-    /// The part of the penalty's curvature that goes into the factor.
-    fn ridge(&self, model: &Model, slot: usize, coef: f64) -> f64 {
-        let curvature = model.piece(slot, coef, true).curvature;
-        if self.has_met_saddle { curvature.max(0.0) } else { curvature }
-    }
-
-    fn is_stale(&self, model: &Model, slot: usize, coef: f64) -> bool {
-        self.ridges[slot] != Some(self.ridge(model, slot, coef))
-    }
-
-    /// Appends slots to the factor, and returns those that depend on its members.
-    fn enter(
-        &mut self,
-        gram: &Gram,
-        model: &Model,
-        coefs: &[f64],
-        slots: &[usize],
-    ) -> Result<Vec<usize>> {
-        slots
-            .iter()
-            .for_each(|&slot| self.ridges[slot] = Some(self.ridge(model, slot, coefs[slot])));
-        let entry =
-            |a, b| gram.get(a, b) + if a == b { self.ridges[a].unwrap_or(0.0) } else { 0.0 };
-        let dependent = self.factor.append(entry, slots)?;
-        dependent.iter().for_each(|&slot| self.ridges[slot] = None);
-        Ok(dependent)
-    }
-
-    /// Takes out of the factor the coefficients that are no longer free, or that have moved to
-    /// another piece of SCAD or MCP.
-    fn drop_fixed(&mut self, model: &Model, coefs: &[f64]) -> Result<bool> {
-        let has_pieces = matches!(model.shape, Shape::Mcp { .. } | Shape::Scad { .. });
-        let leaves = |&slot: &usize| {
-            !model.is_free(slot, coefs[slot])
-                || (has_pieces && self.is_stale(model, slot, coefs[slot]))
-        };
-        let fixed: Vec<usize> = self.factor.members().filter(leaves).collect();
-        fixed.iter().for_each(|&slot| self.ridges[slot] = None);
-        if !fixed.is_empty() {
-            self.factor.remove(|slot| self.ridges[slot].is_none())?;
-        }
-        Ok(!fixed.is_empty())
-    }
-
-    /// `slot` depends on the factor's members, so some direction leaves the fit as it is. Follows
-    /// it downhill to a kink or, if it is level, until the slot's own coefficient is 0.
-    fn trade(&self, gram: &Gram, model: &Model, (coefs, gradient): Point, slot: usize) {
-        let mut column = vec![0.0; coefs.len()];
-        gram.subtract_column(&mut column, 1.0, slot);
-        let mut direction = self.factor.solve(&column);
-        direction[slot] = 1.0;
-        let descent = dot(&direction, &model.pull(coefs, gradient));
-        let pivot = -dot(&direction, &column);
-        let rounding = GRAM_ROUNDING
-            * gram.get(slot, slot)
-            * direction.iter().zip(&*coefs).map(|(d, coef)| (d * coef).abs()).sum::<f64>();
-        let is_level =
-            (descent + pivot * coefs[slot]).abs() <= FACE_SHARE * model.tolerances[slot] + rounding;
-        let sign = if is_level { -coefs[slot].signum() } else { descent.signum() };
-        direction.iter_mut().for_each(|change| *change *= sign);
-        self.search(gram, model, (coefs, gradient), direction, is_level.then_some(slot));
-    }
-
-    /// Minimises along `direction`, leaving each coefficient behind at the kink that it meets.
-    /// With `leaving`, goes to the first kink regardless, and counts that slot's 0 as one. Returns
-    /// whether it met a kink.
-    fn search(
-        &self,
-        gram: &Gram,
-        model: &Model,
-        point: Point,
-        mut direction: Vec<f64>,
-        leaving: Option<usize>,
-    ) -> bool {
-        let (coefs, gradient) = point;
-        let mut image = gram.multiply(&direction);
-        let mut moving: Vec<usize> = (0..coefs.len()).collect();
-        moving.retain(|&slot| direction[slot] != 0.0);
-        let mut bent = false;
-        for _ in 0..=3 * moving.len() {
-            let least = GRAM_ROUNDING * dot(&direction, &direction) * gram.get(0, 0);
-            let (mut descent, mut curvature) =
-                (dot(&direction, gradient), dot(&direction, &image).max(least));
-            let mut nearest: Option<(usize, f64)> = None;
-            let mut reach = f64::INFINITY;
-            for (position, &slot) in moving.iter().enumerate() {
-                let (coef, change) = (coefs[slot], direction[slot]);
-                let (coordinate, outward) = (&model.coordinates[slot], coef * change >= 0.0);
-                let piece = model.piece(slot, coef, outward);
-                descent -=
-                    piece.slope(coef.abs()) * if outward { change.abs() } else { -change.abs() };
-                curvature += piece.curvature * change * change;
-                let is_smooth = piece.start == 0.0 && piece.base == 0.0 && leaving != Some(slot);
-                let stop = coordinate.confine(match outward {
-                    false if !is_smooth => piece.start.copysign(coef),
-                    _ => piece.end.copysign(change),
-                });
-                if (stop - coef).abs() < reach * change.abs() {
-                    (reach, nearest) = ((stop - coef) / change, Some((position, stop)));
-                }
-            }
-            let ideal = if curvature > 0.0 && leaving.is_none() {
-                descent / curvature
+        let mut steps = 0;
+        while violation > 1.0 && !self.is_exhausted() {
+            if may_sweep && self.step_by_sweeps(data).await? {
+                violation = self.violation(data);
+            } else if is_quadratic {
+                violation = self.exact_step(data).await?;
+            } else if let Some(guess) = self.guess.take() {
+                self.search(data, guess, 0).await?;
+                violation = self.violation(data);
             } else {
-                f64::INFINITY
-            };
-            let length = ideal.min(reach);
-            if (descent <= 0.0 && leaving.is_none()) || !length.is_finite() {
-                break;
-            }
-            add_scaled(coefs, length, &direction);
-            add_scaled(gradient, -length, &image);
-            let Some((position, stop)) = nearest.filter(|_| reach <= ideal) else { break };
-            let slot = moving[position];
-            (coefs[slot], bent) = (stop, true);
-            if !model.is_free(slot, stop) {
-                if leaving.is_some() {
-                    break;
+                let is_whole = self.newton_step(data, (0.1 * violation).max(0.5)).await?;
+                let before = std::mem::replace(&mut violation, self.violation(data));
+                steps += 1;
+                self.hessian.stale_steps += usize::from(steps > 2);
+                let is_slow = !is_whole || (steps > 2 && violation > 0.9 * before);
+                if is_slow || self.hessian.stale_steps > self.coefs.len() / SLOTS_PER_STEP {
+                    self.forget_hessian();
                 }
-                gram.subtract_column(&mut image, std::mem::take(&mut direction[slot]), slot);
-                moving.swap_remove(position);
             }
         }
-        moving.iter().for_each(|&slot| coefs[slot] = model.coordinates[slot].confine(coefs[slot]));
-        bent
+        Ok(if violation.is_finite() { violation } else { self.violation(data) })
+    }
+
+    fn forget_hessian(&mut self) {
+        if self.hessian.at.is_some() {
+            (self.hessian, self.minimiser) = (Hessian::default(), self.penalty.penalty.minimiser());
+        }
+    }
+
+    /// Shortens later steps. Gradients come from the data, so the solution stays what it was.
+    fn damp(&mut self, least: f64, growth: f64) {
+        let added = (growth * self.hessian.damping).max(least);
+        self.hessian.matrix.add_to_diagonal(added);
+        self.hessian.damping += added;
+        self.minimiser = self.penalty.penalty.minimiser();
+    }
+
+    /// Returns whether the data preferred residual updates.
+    async fn step_by_sweeps(&mut self, data: &mut D) -> Result<bool> {
+        let budget = self.max_iterations - self.iterations;
+        let task = Task { slots: self.slots(), guess: self.guess.as_deref(), goal: 1.0, budget };
+        let shape = self.penalty.penalty.shape();
+        let Some((coefs, sweeps)) = data.descend(shape, task, &self.coefs).await? else {
+            return Ok(false);
+        };
+        self.forget_hessian();
+        (self.guess, self.iterations) = (None, self.iterations + sweeps);
+        if data.standardisation().is_quadratic {
+            self.move_to(data, coefs).await?;
+        } else {
+            self.search(data, coefs, MOST_HALVINGS).await?;
+        }
+        Ok(true)
+    }
+
+    /// The minimum of the quadratic model to within `goal`, and the model's gradient there.
+    async fn minimise_model(&mut self, data: &mut D, goal: f64) -> Result<(Vec<f64>, Vec<f64>)> {
+        let Hessian { at, matrix, scale, .. } = &mut self.hessian;
+        let (at, scale) = (at.get_or_insert_with(|| data.curvature()), *scale);
+        if matrix.size() < self.coefs.len() {
+            data.extend(matrix, at).await?;
+        }
+        if self.penalty.penalty.shape().enters_by_jumps() && !data.standardisation().is_quadratic {
+            let slots = self.coordinates.iter_mut().enumerate();
+            slots.for_each(|(slot, own)| own.curvature = matrix.get(slot, slot));
+        }
+        // Scaling the Hessian is the same as dividing the gradient and a convex penalty's alpha.
+        let (mut coefs, mut gradient) = (self.coefs.clone(), self.gradient.clone());
+        update(&mut gradient, [], move |value, []| value / scale);
+        let (alpha, coordinates, tolerances) = (self.alpha, &self.coordinates, &self.tolerances);
+        let task = Task {
+            slots: Slots { alpha: alpha / scale, coordinates, tolerances },
+            guess: self.guess.as_deref(),
+            goal: goal / scale,
+            budget: (self.max_iterations.saturating_sub(self.iterations)).clamp(1, UNCHECKED_STEPS),
+        };
+        self.iterations +=
+            self.minimiser.minimise(&self.hessian.matrix, task, (&mut coefs, &mut gradient))?;
+        self.guess = None;
+        Ok((coefs, gradient))
+    }
+
+    fn penalty_at(&self, coefs: &[f64]) -> f64 {
+        self.penalty.penalty.value(self.slots(), coefs)
+    }
+
+    /// For a quadratic loss. Returns the violation.
+    async fn exact_step(&mut self, data: &mut D) -> Result<f64> {
+        let coefs = self.minimise_model(data, 1.0).await?.0;
+        let (loss, before) = (self.loss, std::mem::take(&mut self.coefs));
+        self.move_to(data, coefs).await?;
+        let violation = self.violation(data);
+        if violation <= 1.0 {
+            return Ok(violation);
+        }
+        // Rounding can leave the Gram matrix of dependent terms with no minimum.
+        let start = loss + self.penalty_at(&before);
+        let limit = start + 1e-9 * (start + data.standardisation().spread.powi(2));
+        if violation.is_finite() && self.loss + self.penalty_at(&self.coefs) <= limit {
+            return Ok(violation);
+        }
+        self.move_to(data, before).await?;
+        self.damp(1e-10, 100.0);
+        Ok(f64::INFINITY)
+    }
+
+    /// One step, whose model is solved to `goal`. Returns whether it was taken whole.
+    async fn newton_step(&mut self, data: &mut D, goal: f64) -> Result<bool> {
+        let (coefs, modelled) = self.minimise_model(data, goal).await?;
+        if !self.penalty.penalty.shape().is_convex() {
+            // Part of a step may lead uphill where all of it does not, so the model is damped.
+            let mut coefs = coefs;
+            while !self.search(data, coefs, 0).await? && !self.is_exhausted() {
+                self.damp(0.01 * data.standardisation().curvature, 3.0);
+                coefs = self.minimise_model(data, goal).await?.0;
+            }
+            return Ok(true);
+        }
+        let change: Vec<f64> = coefs.iter().zip(&self.coefs).map(|(new, old)| new - old).collect();
+        let slope = dot(&change, &self.gradient);
+        let expected = slope / self.hessian.scale - dot(&change, &modelled);
+        let is_whole = self.search(data, coefs, MOST_HALVINGS).await?;
+        let met = (slope - dot(&change, &self.gradient)) / expected;
+        if is_whole && met > 0.0 {
+            self.hessian.scale = met.clamp(0.1, 10.0);
+        }
+        Ok(is_whole)
+    }
+
+    /// Moves to `coefs` if that lowers the objective, or else tries half as far, up to `halvings`
+    /// times. Returns whether it went all the way.
+    async fn search(&mut self, data: &mut D, mut coefs: Vec<f64>, halvings: usize) -> Result<bool> {
+        let penalty = self.penalty_at(&self.coefs);
+        // Near the minimum a true gain is lost in the rounding of the loss, which cancels.
+        let rounding = 1e-13 * (self.loss.abs() + data.standardisation().loss_unit());
+        for halved in 0..=halvings {
+            let loss = data.move_to(&coefs).await?;
+            let rise = (loss - self.loss) + (self.penalty_at(&coefs) - penalty);
+            if rise <= rounding + 1e-15 * penalty.min(1e3 * self.loss.abs()) {
+                (self.loss, self.gradient, self.coefs) = (loss, data.gradient().await?, coefs);
+                return Ok(halved == 0);
+            }
+            update(&mut coefs, [&self.coefs], |new, [old]| 0.5 * (new + old));
+        }
+        data.move_to(&self.coefs).await?;
+        Ok(false)
     }
 }

@@ -1,69 +1,80 @@
-//! The unpenalised refit of the selected terms, kept warm along the path. It is the same solver at
-//! alpha 0, with every other term held at 0, so a term that depends on the others drops out.
+//! The unpenalised refit of the selected terms (Belloni and Chernozhukov, 2013). It is the same
+//! solver at alpha 0, with every other term held at 0, so a term that depends on the others drops
+//! out.
 
-use rustc_hash::FxHashMap;
-
-use super::Solution;
 use super::working_set::WorkingSet;
 use crate::Result;
-use crate::penalty::{Coupling, Shape};
-use crate::sample::Sample;
+use crate::data::{Data, Solution, Trial};
+use crate::penalty::{Coordinate, Shape, TermPenalty};
 
 /// A likelihood that is still rising after this many steps has no maximum.
 const MOST_ITERATIONS: usize = 500;
-
 /// A refit's violations are measured against this share of the null model's gradient. That is an
 /// aim: it has failed only if it misses a hundredfold.
 const MEASURE: f64 = 1e-4;
 const REPORTED_SHARE: f64 = 1e-2;
 
-pub struct Refit<'a> {
-    set: WorkingSet<'a>,
-    slots: FxHashMap<usize, usize>,
-    last: Option<(Vec<usize>, Solution)>,
+pub struct Refit<'a, D: Data> {
+    set: WorkingSet<'a, D>,
+    /// The slots that were last refitted, and the result.
+    last: Option<(Vec<usize>, Trial)>,
 }
 
-impl<'a> Refit<'a> {
-    /// `null` is the null model.
-    pub fn new(null: &WorkingSet<'a>) -> Self {
-        let mut set = null.clone();
-        set.settings.max_iterations = MOST_ITERATIONS;
-        set.yardstick.floor = set.yardstick.floor.max(MEASURE * set.yardstick.cap);
-        set.settings.shape = Shape::LASSO;
-        set.options.coupling = Coupling::None;
-        let slots = set.terms.iter().copied().zip(0..).collect();
-        Self { set, slots, last: None }
+impl<'a, D: Data> Refit<'a, D> {
+    pub fn new(penalised: &WorkingSet<'a, D>) -> Self {
+        let mut penalty = TermPenalty { penalty: &Shape::LASSO, ..penalised.penalty.clone() };
+        penalty.tolerance.floor = penalty.tolerance.floor.max(MEASURE * penalty.tolerance.cap);
+        Self { set: WorkingSet::new(penalty, 0.0, MOST_ITERATIONS), last: None }
     }
 
-    pub fn of(&mut self, penalised: &WorkingSet, selected: &[usize]) -> Result<Solution> {
-        if let Some((_, solution)) = self.last.as_ref().filter(|last| last.0 == selected) {
-            return Ok(solution.clone());
+    /// The refit of each trial of the `penalised` working set, which is left as it was.
+    pub async fn of(
+        &mut self,
+        data: &mut D,
+        penalised: &mut WorkingSet<'a, D>,
+        trials: &[Trial],
+    ) -> Result<Vec<Solution>> {
+        // A quadratic loss has one Hessian, so the refit borrows it.
+        let borrows = data.standardisation().is_quadratic
+            && penalised.hessian.matrix.size() > self.set.hessian.matrix.size();
+        if borrows {
+            std::mem::swap(&mut self.set.hessian, &mut penalised.hessian);
         }
-        let set = &mut self.set;
-        let new: Vec<usize> =
-            selected.iter().copied().filter(|term| !self.slots.contains_key(term)).collect();
-        self.slots.extend(new.iter().copied().zip(set.terms.len()..));
-        set.admit(&new)?;
-        set.coordinates.iter_mut().for_each(|limits| (limits.low, limits.high) = (0.0, 0.0));
-        let mut coefs = vec![0.0; set.terms.len()];
-        for ((term, &coef), limits) in
-            penalised.terms.iter().zip(&penalised.coefs).zip(&penalised.coordinates)
-        {
-            if coef != 0.0 || limits.factor == 0.0 {
-                let slot = self.slots[term];
-                (coefs[slot], set.coordinates[slot]) = (coef, *limits);
-            }
+        let mut solutions = Vec::new();
+        for trial in trials {
+            let refit = self.refit(data, &penalised.coordinates, trial).await?;
+            let violation = trial.violation.max(REPORTED_SHARE * refit.violation);
+            solutions.push(
+                self.set
+                    .solution(data, &Trial { violation, iterations: trial.iterations, ..refit }),
+            );
         }
-        set.set_alpha(0.0);
-        set.guess = None;
-        if let (Sample::Rows(own), Sample::Rows(theirs)) = (&mut set.sample, &penalised.sample) {
-            own.level = theirs.level;
+        if borrows {
+            std::mem::swap(&mut self.set.hessian, &mut penalised.hessian);
         }
-        set.move_to(coefs)?;
-        set.solve()?;
-        let kkt = set.excess() * set.settings.tolerance * REPORTED_SHARE;
-        let solution = Solution { kkt, ..set.solution() };
-        self.last = Some((selected.to_vec(), solution.clone()));
-        Ok(solution)
+        data.move_to(&penalised.coefs).await?;
+        Ok(solutions)
+    }
+
+    async fn refit(
+        &mut self,
+        data: &mut D,
+        coordinates: &[Coordinate],
+        trial: &Trial,
+    ) -> Result<Trial> {
+        let is_free = |&slot: &usize| trial.coefs[slot] != 0.0 || coordinates[slot].factor == 0.0;
+        let free: Vec<usize> = (0..trial.coefs.len()).filter(is_free).collect();
+        if let Some((_, refit)) = self.last.as_ref().filter(|last| last.0 == free) {
+            return Ok(refit.clone());
+        }
+        let (set, at_zero) =
+            (&mut self.set, |own: &Coordinate| Coordinate { low: 0.0, high: 0.0, ..*own });
+        set.coordinates = coordinates.iter().map(at_zero).collect();
+        free.iter().for_each(|&slot| set.coordinates[slot] = coordinates[slot]);
+        set.set_tolerances();
+        set.iterations = 0;
+        set.move_to(data, trial.coefs.clone()).await?;
+        let violation = set.solve(data, false).await?;
+        Ok(self.last.insert((free, set.trial(violation))).1.clone())
     }
 }

@@ -1,7 +1,8 @@
-//! The square-root lasso at `alpha` is the lasso at the `level` that solves
-//! `level = alpha * sigma(level)`, where sigma is the root mean squared error of that lasso.
+//! The square-root lasso at `alpha` (Belloni, Chernozhukov and Wang, 2011) is the lasso at the
+//! `lambda` that solves `lambda = alpha * sigma(lambda)`, where sigma is the root mean squared error
+//! of that lasso (Sun and Zhang, 2012).
 //!
-//! While the signs stay the same, `sigma^2 = A + B level^2`, so a secant step in the squares is
+//! While the signs stay the same, `sigma^2 = A + B lambda^2`, so a secant step in the squares is
 //! exact. Past some alpha the root is 0 and the fit interpolates: sigma gets a floor.
 
 /// The least sigma, as a share of the null model's.
@@ -9,26 +10,26 @@ const SIGMA_FLOOR: f64 = 1e-4;
 
 pub struct RootSearch {
     floor: f64,
-    level: f64,
+    lambda: f64,
     sigma: f64,
     /// `B` above.
     slope: f64,
-    /// The level and sigma at which the slope was last taken.
+    /// The lambda and sigma at which the slope was last taken.
     anchor: (f64, f64),
-    /// Levels on either side of the root, for `alpha`.
+    /// Lambdas on either side of the root, for `alpha`.
     bracket: (f64, f64),
     alpha: f64,
 }
 
 impl RootSearch {
-    /// Starts from the null model, which is the lasso at `level`.
-    pub fn new(level: f64, sigma: f64) -> Self {
+    /// Starts from the null model, which is the lasso at `lambda`.
+    pub fn new(lambda: f64, sigma: f64) -> Self {
         Self {
             floor: SIGMA_FLOOR * sigma,
-            level,
+            lambda,
             sigma,
             slope: 0.0,
-            anchor: (level, sigma),
+            anchor: (lambda, sigma),
             bracket: (0.0, 0.0),
             alpha: f64::NAN,
         }
@@ -38,49 +39,49 @@ impl RootSearch {
         self.sigma <= self.floor
     }
 
-    pub fn observe(&mut self, level: f64, sigma: f64) {
-        if (level - self.anchor.0).abs() > 1e-3 * level {
+    pub fn observe(&mut self, lambda: f64, sigma: f64) {
+        if (lambda - self.anchor.0).abs() > 1e-3 * lambda {
             self.slope =
-                (sigma.powi(2) - self.anchor.1.powi(2)) / (level.powi(2) - self.anchor.0.powi(2));
-            self.anchor = (level, sigma);
+                (sigma.powi(2) - self.anchor.1.powi(2)) / (lambda.powi(2) - self.anchor.0.powi(2));
+            self.anchor = (lambda, sigma);
         }
-        (self.level, self.sigma) = (level, sigma);
+        (self.lambda, self.sigma) = (lambda, sigma);
     }
 
-    /// By what share the last level misses the root for `alpha`.
+    /// By what share the last lambda misses the root for `alpha`.
     pub fn miss(&self, alpha: f64) -> f64 {
         let wanted = alpha * self.sigma.max(self.floor);
-        if wanted == self.level {
+        if wanted == self.lambda {
             0.0
         } else {
-            (self.level - wanted).abs() / wanted.max(self.level)
+            (self.lambda - wanted).abs() / wanted.max(self.lambda)
         }
     }
 
     /// Whether the search for `alpha` has narrowed to within `share`.
-    pub fn is_cornered(&self, alpha: f64, share: f64) -> bool {
+    pub fn is_narrow(&self, alpha: f64, share: f64) -> bool {
         let (low, high) = self.bracket;
-        alpha == self.alpha && low.min(self.level) >= high.max(self.level) * (1.0 - share)
+        alpha == self.alpha && low.min(self.lambda) >= high.max(self.lambda) * (1.0 - share)
     }
 
     pub fn reopen(&mut self) {
         self.alpha = f64::NAN;
     }
 
-    /// The next level to try.
+    /// The next lambda to try.
     pub fn propose(&mut self, alpha: f64) -> f64 {
         if alpha != self.alpha {
             (self.alpha, self.bracket) = (alpha, (alpha * self.floor, f64::INFINITY));
         }
-        // Sigma rises with the level, so this plain step never passes the root.
+        // Sigma rises with the lambda, so this plain step never passes the root.
         let plain = alpha * self.sigma.max(self.floor);
         let (low, high) = &mut self.bracket;
-        if plain < self.level {
+        if plain < self.lambda {
             *high = high.min(plain)
         } else {
             *low = low.max(plain)
         }
-        let constant = self.sigma.powi(2) - self.slope * self.level.powi(2);
+        let constant = self.sigma.powi(2) - self.slope * self.lambda.powi(2);
         let secant = alpha * (constant / (1.0 - alpha.powi(2) * self.slope)).max(0.0).sqrt();
         if secant >= *low && secant <= *high {
             secant

@@ -1,160 +1,101 @@
 //! The problem restricted to the terms that are, or may soon be, in the model.
 
-use super::chain::snap;
-use super::coupled::Descent;
-use super::newton::Model;
-use super::{Settings, Solution};
+use super::newton::Hessian;
 use crate::Result;
-use crate::penalty::{Coordinate, Coupling, TermOptions, settle};
-use crate::sample::Sample;
+use crate::data::{Data, Solution, Trial};
+use crate::linalg::vector::{dot, largest};
+use crate::penalty::{Coordinate, Minimiser, Slots, TermPenalty};
 
-/// What is first added to the diagonal of a Gram matrix that has led uphill.
-const LEAST_DAMPING: f64 = 1e-10;
+/// Beside a coefficient this many times its natural size, the data is lost in rounding.
+const RUNAWAY: f64 = 1e12;
 
-/// A violation is measured against the gradient at which its term enters, which has the units of
-/// the data. These limits on that measure keep it meaningful at extreme alphas.
-#[derive(Clone, Copy)]
-pub struct Yardstick {
-    pub floor: f64,
-    pub cap: f64,
-    /// Stands in for the factor of an unpenalised term.
-    pub least_factor: f64,
-}
-
-impl Yardstick {
-    fn for_null_model(spread: f64, tolerance: f64) -> Self {
-        let floor = Self::new(spread, spread, 1.0, tolerance).floor;
-        Self { floor, cap: floor, least_factor: 1.0 }
-    }
-
-    /// `largest_gradient` is that of the null model, and `spread` that of the response.
-    pub fn new(largest_gradient: f64, spread: f64, least_factor: f64, tolerance: f64) -> Self {
-        let rounding = spread * (1e-14 / tolerance).max(1e-8);
-        let floor = (1e-6 * largest_gradient).max(rounding).max(f64::MIN_POSITIVE / tolerance);
-        Self { floor, cap: largest_gradient.max(floor), least_factor }
-    }
-}
-
-#[derive(Clone)]
-pub struct WorkingSet<'a> {
-    pub sample: Sample<'a>,
-    pub settings: Settings,
-    pub options: TermOptions<'a>,
-    pub yardstick: Yardstick,
+/// The vectors have an entry for each slot. Coefficients are those of the standardised terms.
+pub struct WorkingSet<'a, D: Data> {
+    pub penalty: TermPenalty<'a>,
     pub alpha: f64,
-
-    /// These have an entry for each slot. Coefficients are those of the standardised terms.
-    pub terms: Vec<usize>,
     pub coordinates: Vec<Coordinate>,
     pub tolerances: Vec<f64>,
     pub coefs: Vec<f64>,
     pub gradient: Vec<f64>,
-
+    pub loss: f64,
+    /// Sweeps and Newton steps at this alpha, and the most that are allowed.
+    pub iterations: usize,
+    pub max_iterations: usize,
     /// The solution at the alpha before the last one.
     earlier: Option<(f64, Vec<f64>)>,
-    /// Where the path seems to lead at this alpha, for a solver that gains from it to take.
+    /// Where the path seems to lead at this alpha.
     pub guess: Option<Vec<f64>>,
-    pub descent: Descent,
-    /// Sweeps and Newton steps at this alpha.
-    pub iterations: usize,
-    /// Steps that a fresh Hessian might have saved.
-    pub stale_steps: usize,
-    pub hessian_scale: f64,
+    pub hessian: Hessian<D>,
+    pub minimiser: Box<dyn Minimiser + 'a>,
 }
 
-impl<'a> WorkingSet<'a> {
-    pub fn new(
-        sample: Sample<'a>,
-        settings: Settings,
-        options: TermOptions<'a>,
-        alpha: f64,
-    ) -> Self {
+impl<'a, D: Data> WorkingSet<'a, D> {
+    pub fn new(penalty: TermPenalty<'a>, alpha: f64, max_iterations: usize) -> Self {
         Self {
-            yardstick: Yardstick::for_null_model(sample.spread(), settings.tolerance),
-            sample,
-            settings,
-            options,
+            minimiser: penalty.penalty.minimiser(),
+            penalty,
             alpha,
-            terms: Vec::new(),
             coordinates: Vec::new(),
             tolerances: Vec::new(),
             coefs: Vec::new(),
             gradient: Vec::new(),
+            loss: 0.0,
+            iterations: 0,
+            max_iterations,
             earlier: None,
             guess: None,
-            descent: Descent::default(),
-            iterations: 0,
-            stale_steps: 0,
-            hessian_scale: 1.0,
+            hessian: Hessian::default(),
         }
     }
 
-    #[inline(always)]
-    pub fn coordinate(&self, term: usize) -> Coordinate {
-        self.options.coordinate(term, self.sample.inverse_scales()[term], self.settings.standardize)
-    }
-
-    /// The violation that is allowed in this coordinate.
-    #[inline]
-    pub fn tolerance(&self, coordinate: &Coordinate) -> f64 {
-        let Yardstick { floor, cap, least_factor } = self.yardstick;
-        let factor = if coordinate.factor > 0.0 { coordinate.factor } else { least_factor };
-        let unit = match self.options.coupling {
-            Coupling::Chain { .. } => coordinate.unit.min(coordinate.inverse_scale),
-            _ => coordinate.unit,
-        };
-        let entry = self
-            .settings
-            .shape
-            .entry(&Coordinate { factor: factor.min(1.0), unit, ..*coordinate }, self.alpha);
-        // A smooth penalty has no entry, and is measured against the null gradient.
-        let measure = if entry == 0.0 && self.alpha > 0.0 { 1e-3 * cap } else { entry };
-        self.settings.tolerance * measure.min(cap).max(floor)
+    pub fn slots(&self) -> Slots<'_> {
+        Slots { alpha: self.alpha, coordinates: &self.coordinates, tolerances: &self.tolerances }
     }
 
     /// Admits terms with a coefficient of 0.
-    pub fn admit(&mut self, terms: &[usize]) -> Result<()> {
-        self.gradient.extend(self.sample.gradient_of(terms)?);
-        self.sample.admit(terms);
-        self.terms.extend(terms);
-        self.coefs.resize(self.terms.len(), 0.0);
-        self.guess.iter_mut().for_each(|guess| guess.resize(self.terms.len(), 0.0));
+    pub async fn admit(&mut self, data: &mut D, terms: &[usize]) -> Result<()> {
+        self.gradient.extend(data.admit(terms).await?);
         for &term in terms {
-            let coordinate = self.coordinate(term);
-            self.tolerances.push(self.tolerance(&coordinate));
+            let coordinate = self.penalty.coordinate(term);
+            self.tolerances.push(self.penalty.allowed(&coordinate, self.alpha));
             self.coordinates.push(coordinate);
         }
+        self.coefs.resize(self.coordinates.len(), 0.0);
+        self.guess.iter_mut().for_each(|guess| guess.resize(self.coordinates.len(), 0.0));
         Ok(())
     }
 
-    pub fn move_to(&mut self, coefs: Vec<f64>) -> Result<()> {
-        self.gradient = self.sample.evaluate(&coefs)?;
-        self.coefs = coefs;
+    /// Moves to `coefs`, which may lack the latest slots, and computes the gradient afresh.
+    pub async fn move_to(&mut self, data: &mut D, mut coefs: Vec<f64>) -> Result<()> {
+        coefs.resize(self.coordinates.len(), 0.0);
+        self.loss = data.move_to(&coefs).await?;
+        (self.gradient, self.coefs) = (data.gradient().await?, coefs);
         Ok(())
     }
 
-    /// Leaves a solved alpha for the next one.
+    /// Leaves a solved alpha for another, and guesses the solution there from the last two.
     pub fn set_alpha(&mut self, alpha: f64) {
         let last = std::mem::replace(&mut self.alpha, alpha);
-        self.guess =
-            self.earlier.replace((last, self.coefs.clone())).and_then(|(before, mut old)| {
-                let reach = (alpha - last) / (last - before);
-                old.resize(self.coefs.len(), 0.0);
-                for ((old, &coef), coordinate) in
-                    old.iter_mut().zip(&self.coefs).zip(&self.coordinates)
-                {
-                    let ahead = coef + reach * (coef - *old);
-                    *old = coordinate.confine(if ahead * coef > 0.0 { ahead } else { 0.0 });
-                }
-                (reach > 0.0 && reach < 4.0).then_some(old)
-            });
+        let earlier = self.earlier.replace((last, self.coefs.clone()));
+        self.guess = earlier.and_then(|(before, mut old)| {
+            let reach = (alpha - last) / (last - before);
+            old.resize(self.coefs.len(), 0.0);
+            for ((old, &coef), coordinate) in old.iter_mut().zip(&self.coefs).zip(&self.coordinates)
+            {
+                let ahead = coef + reach * (coef - *old);
+                let may_cross = coordinate.factor == 0.0;
+                *old =
+                    coordinate.confine(if ahead * coef > 0.0 || may_cross { ahead } else { 0.0 });
+            }
+            (reach > 0.0 && reach < 4.0).then_some(old)
+        });
         self.set_tolerances();
         self.iterations = 0;
     }
 
     pub fn set_tolerances(&mut self) {
-        self.tolerances =
-            self.coordinates.iter().map(|coordinate| self.tolerance(coordinate)).collect();
+        let allowed = |coordinate| self.penalty.allowed(coordinate, self.alpha);
+        self.tolerances = self.coordinates.iter().map(allowed).collect();
     }
 
     pub fn n_active(&self) -> usize {
@@ -162,94 +103,55 @@ impl<'a> WorkingSet<'a> {
     }
 
     pub fn is_exhausted(&self) -> bool {
-        self.iterations >= self.settings.max_iterations
+        self.iterations >= self.max_iterations
     }
 
-    pub fn model(&self) -> Model<'_> {
-        let Self { alpha, coordinates, tolerances, .. } = self;
-        Model { shape: self.settings.shape, alpha: *alpha, coordinates, tolerances }
-    }
-
-    /// The worst violation in the working set, as a multiple of what is allowed.
-    pub fn excess(&self) -> f64 {
-        let slopes = self.coefficient_excess();
-        let Sample::Rows(rows) = &self.sample else { return slopes };
-        let intercept = Coordinate {
-            factor: 0.0,
-            unit: 1.0,
-            low: f64::MIN,
-            high: f64::MAX,
-            inverse_scale: 1.0,
+    /// The worst violation among the slots.
+    pub fn violation(&self, data: &D) -> f64 {
+        let sample = data.standardisation();
+        let natural_size = if sample.is_quadratic {
+            sample.spread
+        } else {
+            (sample.spread / sample.curvature).max(1.0)
         };
-        slopes.max(rows.imbalance.abs() / self.tolerance(&intercept))
+        let terms = &self.coefs[if sample.fits_intercepts { sample.intercepts.len() } else { 0 }..];
+        let has_run_away =
+            self.penalty.options.bounds.is_none() && largest(terms) > RUNAWAY * natural_size;
+        if has_run_away || !dot(&self.coefs, &self.gradient).is_finite() {
+            return f64::INFINITY;
+        }
+        self.penalty.penalty.violation(self.slots(), &self.coefs, &self.gradient)
     }
 
-    /// Solves by covariance updates, and ends on a gradient that is computed afresh.
-    pub fn solve(&mut self) -> Result<()> {
-        if matches!(&self.sample, Sample::Rows(rows) if !rows.is_linear()) {
-            return self.solve_glm();
-        }
-        let (mut damping, spread) = (LEAST_DAMPING, self.sample.spread());
-        loop {
-            let (loss, gradient) = (self.sample.loss(), self.gradient.clone());
-            let coefs = self.minimise_model(gradient, 1.0)?;
-            let before = std::mem::take(&mut self.coefs);
-            self.move_to(coefs)?;
-            let excess = self.excess();
-            if excess <= 1.0 {
-                return Ok(());
-            }
-            // Rounding can leave the Gram matrix of dependent terms with no minimum.
-            let limit = (loss + self.model().value(&before)) * (1.0 + 1e-9) + 1e-9 * spread.powi(2);
-            let is_sound = match self.options.coupling {
-                Coupling::None => self.sample.loss() + self.model().value(&self.coefs) <= limit,
-                _ => excess.is_finite(),
-            };
-            if !is_sound {
-                self.move_to(before)?;
-                self.descent.damp(damping);
-                damping *= 100.0;
-            }
-            if self.is_exhausted() {
-                return Ok(());
-            }
-        }
+    pub fn trial(&self, violation: f64) -> Trial {
+        let Self { alpha, loss, iterations, .. } = *self;
+        Trial { alpha, coefs: self.coefs.clone(), loss, violation, iterations }
     }
 
-    /// The minimum of the quadratic model that has this gradient at the present coefficients, to
-    /// within `excess` times the tolerance.
-    pub fn minimise_model(&mut self, mut gradient: Vec<f64>, excess: f64) -> Result<Vec<f64>> {
-        let mut descent = std::mem::take(&mut self.descent);
-        if descent.gram.size() < self.terms.len() {
-            self.sample.extend(&mut descent.gram)?;
+    /// Some coefficients of the slots, in the units of the terms.
+    pub fn in_own_units(&self, data: &D, coefs: &[f64]) -> Solution {
+        let (sample, n_terms) = (data.standardisation(), self.penalty.n_terms());
+        let mut solution =
+            Solution { intercepts: sample.intercepts.clone(), ..Solution::default() };
+        let per_output = n_terms / sample.intercepts.len();
+        if sample.fits_intercepts {
+            solution.intercepts.copy_from_slice(&coefs[..sample.intercepts.len()]);
         }
-        let mut coefs = self.coefs.clone();
-        self.iterations += descent.minimise(self, (&mut coefs, &mut gradient), excess)?;
-        (self.descent, self.guess) = (descent, None);
-        Ok(coefs)
-    }
-
-    pub fn solution(&self) -> Solution {
-        let size = self.n_active();
-        let (mut terms, mut coefs) = (Vec::with_capacity(size), Vec::with_capacity(size));
-        for (slot, coef) in self.coefs.iter().enumerate().filter(|pair| *pair.1 != 0.0) {
-            terms.push(self.terms[slot]);
-            coefs.push(coef * self.coordinates[slot].inverse_scale);
-        }
-        if let Coupling::Chain { .. } = self.options.coupling {
-            snap(coefs.iter_mut());
-        }
-        if self.options.bounds.is_some() {
-            // Equal neighbours stay equal: they all go to a bound that holds any of them.
-            let mut terms = terms.iter();
-            for run in coefs.chunk_by_mut(|a, b| {
-                a == b && matches!(self.options.coupling, Coupling::Chain { .. })
-            }) {
-                let bounds = terms.by_ref().take(run.len()).map(|&term| self.options.bounds(term));
-                run.fill(bounds.fold(run[0], settle));
+        for ((own, &coef), centre) in self.coordinates.iter().zip(coefs).zip(data.centres()) {
+            if coef != 0.0 && own.term < n_terms {
+                solution.terms.push(own.term);
+                solution.coefs.push(coef * own.inverse_scale);
+                solution.intercepts[own.term / per_output] -= centre * own.inverse_scale * coef;
             }
         }
-        let (intercept, loss) = (self.sample.intercept(&self.coefs), 2.0 * self.sample.loss());
-        Solution { terms, coefs, intercept, loss, ..Solution::default() }
+        solution
+    }
+
+    pub fn solution(&self, data: &D, trial: &Trial) -> Solution {
+        let mut solution = self.in_own_units(data, &trial.coefs);
+        let bounds: Vec<_> = solution.terms.iter().map(|&term| self.penalty.bounds(term)).collect();
+        self.penalty.penalty.settle(&mut solution.coefs, &bounds);
+        let kkt = trial.violation * self.penalty.tolerance.share;
+        Solution { loss: 2.0 * trial.loss, kkt, iterations: trial.iterations, ..solution }
     }
 }

@@ -2,9 +2,9 @@
 
 mod best;
 mod node;
+mod paths;
 mod space;
 mod stepwise;
 
 pub use best::best_subsets;
-pub use space::{Covariances, Space};
-pub use stepwise::{Model, Stepwise};
+pub use paths::{Search, stepwise_paths};

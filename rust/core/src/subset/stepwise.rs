@@ -6,23 +6,17 @@
 //! both follow from that direction's covariance with every term: one scan, which samples share.
 
 use super::space::{Space, Start};
-use crate::error::{ensure, reserved};
+use crate::data::Solution;
+use crate::error::ensure;
+use crate::linalg::DEPENDENT;
 use crate::linalg::vector::{add_scaled, dot, largest, update};
+use crate::runtime::memory::reserved;
 use crate::{Result, runtime};
 
-/// A term with less than this share of its variance left depends on those in the model.
-const DEPENDENT: f64 = 1e-11;
 /// Below this share of y's variance, a gain is rounding.
 const LEAST_GAIN: f64 = 1e-13;
 /// Gains that differ by less than this share are tied, and the first term wins.
 const TIE: f64 = 1e-10;
-
-pub struct Model {
-    pub terms: Vec<usize>,
-    pub coefs: Vec<f64>,
-    pub intercept: f64,
-    pub loss: f64,
-}
 
 /// One direction of the model, with y's loading on it and its own coefficients on the model's terms.
 struct Axis {
@@ -42,8 +36,8 @@ struct Search {
     basis: Vec<Vec<f64>>,
     axes: Vec<Axis>,
     /// The model before the last addition. It is settled unless an exchange improves on it.
-    unsettled: Option<Model>,
-    settled: Vec<Model>,
+    unsettled: Option<Solution>,
+    settled: Vec<Solution>,
     n_settled: usize,
     is_exhausted: bool,
     is_adding: bool,
@@ -118,7 +112,7 @@ impl Search {
         self.terms.iter().for_each(|&term| self.variances[term] = 0.0);
     }
 
-    fn settle(&mut self, model: Model) {
+    fn settle(&mut self, model: Solution) {
         self.settled.push(model);
         self.n_settled += 1;
     }
@@ -129,11 +123,19 @@ impl Search {
         coefs
     }
 
-    fn model(&self) -> Model {
+    fn model(&self) -> Solution {
         let (coefs, y) = (self.coefs(), self.n_terms());
         let centres: Vec<f64> = self.terms.iter().map(|&term| self.start.centres[term]).collect();
         let intercept = self.start.centres[y] - dot(&centres, &coefs);
-        Model { terms: self.terms.clone(), coefs, intercept, loss: self.variances[y].max(0.0) }
+        let (terms, loss) = (self.terms.clone(), self.variances[y].max(0.0));
+        Solution {
+            terms,
+            coefs,
+            intercepts: vec![intercept],
+            loss,
+            iterations: 1,
+            ..Solution::default()
+        }
     }
 
     fn is_independent(variance: f64, whole: f64) -> bool {
@@ -157,7 +159,7 @@ impl Search {
 
     /// The direction that a term adds, unless it turns out to depend on the model's.
     fn add(&mut self, space: &Space, sample: usize, term: usize) -> Result<Option<Vec<f64>>> {
-        let (loadings, left, variance) = space.orthogonalise(sample, &self.basis, term);
+        let (loadings, left, variance) = space.orthogonalise(sample, &self.basis, term)?;
         self.variances[term] = 0.0;
         if !Self::is_independent(variance, self.start.variances[term]) {
             return Ok(None);
@@ -168,7 +170,7 @@ impl Search {
             axis.weights.push(0.0);
         }
         weights.push(scale);
-        let mut direction = reserved(left.len(), "the model of a stepwise search")?;
+        let mut direction = reserved(left.len(), "The model of a stepwise search")?;
         direction.extend(left.iter().map(|value| scale * value));
         self.axes.push(Axis { projection: 0.0, weights });
         self.basis.push(direction);
@@ -215,7 +217,7 @@ struct Goal {
 }
 
 /// The searches of all the samples of a fit.
-pub struct Stepwise {
+pub(super) struct Stepwise {
     searches: Vec<Search>,
     exchanges: bool,
 }
@@ -231,7 +233,7 @@ impl Stepwise {
     }
 
     /// Each sample's new models, once it has `count` in all, from size 0, or has run out of terms.
-    pub fn advance(&mut self, space: &Space, count: usize) -> Result<Vec<Vec<Model>>> {
+    pub fn advance(&mut self, space: &Space, count: usize) -> Result<Vec<Vec<Solution>>> {
         let goal = Goal { count, exchanges: self.exchanges };
         loop {
             let steps = runtime::map(self.searches.iter_mut().enumerate(), |(sample, search)| {

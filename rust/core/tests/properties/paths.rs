@@ -5,10 +5,12 @@ use fastrand::Rng;
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::TestCaseResult;
+use riata_core::block::{Block, Split};
+use riata_core::data::{Solution, Source};
+use riata_core::loss;
 use riata_core::penalty::{Shape, TermOptions};
-use riata_core::sample::{Centring, Family, Response};
-use riata_core::select::{Data, Grid, Job, Source, Split, fit_paths};
-use riata_core::solver::{Settings, Solution};
+use riata_core::select::{Grid, Job, fit_paths};
+use riata_core::solver::Settings;
 
 use crate::designs::{Recipe, noise, recipes};
 use crate::dot;
@@ -16,6 +18,13 @@ use crate::dot;
 const TOLERANCE: f64 = 1e-4;
 /// As a share of the response's size, on the scale of a standardised term.
 const FAINT_PENALTY: f64 = 1e-5;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Family {
+    Squared,
+    Logistic,
+    Poisson,
+}
 
 #[derive(Clone, Copy, Debug)]
 struct Options {
@@ -35,7 +44,7 @@ fn options() -> impl Strategy<Value = Options> {
     let net = || select(&[1.0, 0.5, 0.0]).prop_map(|l1_ratio| Shape::ElasticNet { l1_ratio });
     let concave = select(&[Shape::Mcp { gamma: 3.0 }, Shape::Scad { gamma: 3.7 }]);
     let model = prop_oneof![
-        2 => (Just(Family::LeastSquares), prop_oneof![Just(Shape::LASSO), net(), concave], 0..4_usize),
+        2 => (Just(Family::Squared), prop_oneof![Just(Shape::LASSO), net(), concave], 0..4_usize),
         1 => (select(&[Family::Logistic, Family::Poisson]), net(), 0..2_usize),
     ];
     (model, select(&[0, 2, 3, 10]), any::<[bool; 5]>()).prop_map(|(model, n_folds, switches)| {
@@ -77,13 +86,13 @@ impl<'a> Problem<'a> {
         y[..4].copy_from_slice(&[-1.0, -1.0, 1.0, 1.0]);
         weights[..if options.weighted { 4 } else { y.len() }].fill(1.0);
         match options.family {
-            Family::LeastSquares => {}
+            Family::Squared => {}
             Family::Logistic => y.iter_mut().for_each(|y| *y = f64::from(*y > 0.0)),
             Family::Poisson => y.iter_mut().for_each(|y| *y = y.max(0.0).round()),
         }
 
         // An unpenalised term could separate the outcomes of a GLM, which then has no optimum.
-        let least = if options.family == Family::LeastSquares { 0.0 } else { 0.1 };
+        let least = if options.family == Family::Squared { 0.0 } else { 0.1 };
         let factor = |_| match rng.u8(..20) {
             _ if !options.has_factors => 1.0,
             0 => least,
@@ -112,13 +121,13 @@ impl<'a> Problem<'a> {
 
     /// The residuals, and the size of the numbers that were added up to give them.
     fn residuals(&self, solution: &Solution) -> (Vec<f64>, f64) {
-        let (mut predictor, mut size) = (vec![solution.intercept; self.y.len()], 0.0);
+        let (mut predictor, mut size) = (vec![solution.intercepts[0]; self.y.len()], 0.0);
         for (&term, coef) in solution.terms.iter().zip(&solution.coefs) {
             predictor.iter_mut().zip(&self.columns[term]).for_each(|(eta, z)| *eta += coef * z);
             size += self.columns[term].iter().fold(0.0, |most, z| (coef * z).abs().max(most));
         }
         let mean = |eta: f64| match self.options.family {
-            Family::LeastSquares => eta,
+            Family::Squared => eta,
             Family::Logistic => 1.0 / (1.0 + (-eta).exp()),
             // A row with no weight may be far outside the range of the others.
             Family::Poisson => eta.min(300.0).exp(),
@@ -215,35 +224,34 @@ fn check_paths(recipe: &Recipe, options: Options) -> TestCaseResult {
     let folds: Vec<Vec<u32>> =
         (0..n_folds as u32).map(|fold| (fold..n_rows).step_by(n_folds).collect()).collect();
     let levels: Vec<u32> = (0..n_rows).map(|row| row % options.n_levels.max(1) as u32).collect();
-    let data = Data {
-        design: &storage.design(),
-        response: Response { family: options.family, y: &problem.y, offset: None },
-        weights: &problem.weights,
-        centring: [Centring::None, Centring::Mean, Centring::Levels(&levels)]
-            [options.n_levels.min(2)],
-        metric: None,
-        splits: folds.iter().map(|test| Split { test, train: None }).collect(),
-        held: None,
-    };
-    let Options { shape, standardize, .. } = options;
+    let (design, factors) = (storage.design(), [&levels[..]]);
+    let loss = loss::named(&format!("{:?}", options.family).to_lowercase(), &[])?;
+    let splits: Vec<Split> = folds.iter().map(|test| Split { test, train: None }).collect();
+    let mut block = Block::new(&design, &*loss, &problem.y, &problem.weights);
+    block.splits = &splits;
+    if options.n_levels > 1 {
+        (block.levels, block.n_levels) = (&factors, options.n_levels);
+    }
+    let (intercept, folds_merge) = (options.n_levels > 0, options.n_levels < 2);
+    let source = Source { intercept, folds_merge, ..Source::of(&block) };
     let job = Job {
-        settings: Settings { shape, standardize, tolerance: TOLERANCE, ..Settings::default() },
+        settings: Settings { tolerance: TOLERANCE, ..Settings::default() },
         grid: if options.automatic_grid {
             Grid::Automatic { max_terms: usize::MAX }
         } else {
-            Grid::Given(vec![1.0, 0.3, 0.25, 0.01])
+            Grid::Given(&[1.0, 0.3, 0.25, 0.01])
         },
         options: TermOptions {
             factors: options.has_factors.then_some(&problem.factors),
             bounds: options.has_bounds.then_some((&problem.bounds.0, &problem.bounds.1)),
-            ..TermOptions::default()
+            standardize: options.standardize,
         },
-        fold_factors: Vec::new(),
         keep_folds: true,
+        ..Job::new(&options.shape)
     };
-    let outcome = fit_paths(&Source::of_rows(data)?, &job)?;
+    let outcome = fit_paths(&[source.with_cells()?], &job)?;
 
-    problem.check(&problem.weights, &outcome.alphas, &outcome.path)?;
+    problem.check(&problem.weights, &outcome.alphas, &outcome.all_rows.solutions)?;
     prop_assert_eq!(outcome.folds.len(), folds.len());
     for (fold, held_out) in outcome.folds.iter().zip(&folds) {
         let mut weights = problem.weights.clone();
@@ -267,7 +275,7 @@ fn regressions() -> TestCaseResult {
         seed,
     };
     let fixed_effects = Options {
-        family: Family::LeastSquares,
+        family: Family::Squared,
         shape: Shape::LASSO,
         n_levels: 3,
         n_folds: 0,
@@ -279,7 +287,7 @@ fn regressions() -> TestCaseResult {
     };
     check_paths(&recipe(1, 0.3, 132, 1060001503866395113), fixed_effects)?;
     let many_unpenalised = Options {
-        family: Family::LeastSquares,
+        family: Family::Squared,
         shape: Shape::Mcp { gamma: 3.0 },
         n_levels: 1,
         n_folds: 3,

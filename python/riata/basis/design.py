@@ -1,0 +1,91 @@
+"""Hands atoms to the engine, each stored in the way that makes its terms cheapest."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import scipy.sparse as sp
+
+from riata import _core
+from riata.basis.atoms import Atoms, Terms
+from riata.basis.terms import is_product
+from riata.inputs import Table
+from riata.inputs.sources import Block
+from riata.support.types import Bools, Floats, Ints
+
+# Shares of nonzero rows. The engine does not centre sparse atoms, so they can have no large mean.
+_ALWAYS_DENSE = 0.5
+_DENSE_IN_PRODUCTS = 0.15
+_SPARSE_IN_PRODUCTS = 0.05
+
+
+def build_design(sources: Sequence[tuple[Table, Atoms]], terms: Terms) -> _core.Design:
+    """The design of `terms`, holding only the atoms that they use.
+
+    The atoms of each table are numbered on from those of the tables before it.
+    """
+    n_rows, starts = sources[0][0].n_rows, np.cumsum([0, *(own.count for _, own in sources)])
+    is_used, is_factor = np.zeros((2, starts[-1] + 1), dtype=bool)
+    is_used[terms] = is_factor[terms[is_product(terms)]] = True
+    blocks: list[Block] = []
+    numbers, matrices, sparse_atoms = np.full(len(is_used), -1, dtype=np.int32), [], []
+
+    def add_blocks(new: list[Block], atoms: Ints, places: Ints | None = None) -> None:
+        first = sum(block.shape[1] for block in blocks)
+        numbers[atoms] = first + (np.arange(len(atoms)) if places is None else places)
+        blocks.extend(new)
+
+    for (table, atoms), start in zip(sources, starts, strict=False):
+        width, used = atoms.n_columns, np.flatnonzero(is_used[start : start + atoms.count])
+        raw, centred, encoded = np.split(used, used.searchsorted([width, 2 * width]))
+        if not table.is_sparse:
+            thin = _thin_factors(table, atoms, raw, is_factor[start + raw])
+            borrowed, places = table.borrow(raw[~thin])
+            add_blocks(borrowed, start + raw[~thin], places)
+            raw = raw[thin]
+        if len(centred):
+            values = table.numbers(centred - width)
+            values -= atoms.profile.centres[centred - width]
+            add_blocks([values], start + centred)
+        if len(rest := np.concatenate([raw, encoded])):
+            matrices.append(atoms.nonzeros(table, rest))
+            sparse_atoms.append(start + rest)
+    sparse, n_sparse = None, 0
+    if matrices:
+        matrix = matrices[0] if len(matrices) == 1 else sp.hstack(matrices, format="csc")
+        rest = np.concatenate(sparse_atoms)
+        dense = _better_dense(len(is_used), rest, np.diff(matrix.indptr) / n_rows, terms)
+        if dense.any():
+            add_blocks([matrix[:, np.flatnonzero(dense)].toarray(order="F")], rest[dense])
+            # Unused columns cost linear terms nothing, but would keep equal rows from merging.
+            if terms.shape[1] > 1:
+                matrix, rest, dense = matrix[:, np.flatnonzero(~dense)], rest[~dense], dense[~dense]
+        add_blocks([], rest[~dense], np.flatnonzero(~dense))
+        if not dense.all():
+            indices, n_sparse = matrix.indices.astype(np.int32, copy=False), matrix.shape[1]
+            sparse = (matrix.indptr.astype(np.int64), indices, matrix.data)
+    growths = np.ones(sum(block.shape[1] for block in blocks) + n_sparse, dtype=np.uint8)
+    used = np.flatnonzero(is_used[:-1])
+    growths[numbers[used]] = np.concatenate([own.growths[:-1] for _, own in sources])[used]
+    return _core.Design(n_rows, blocks, sparse, numbers.take(terms), growths)
+
+
+def _thin_factors(table: Table, atoms: Atoms, columns: Ints, is_factor: Bools) -> Bools:
+    """Which dense-stored columns are factors of products and almost all zeros."""
+    if not is_factor.any():
+        return is_factor
+    thin: Bools = is_factor & atoms.profile.spread(atoms.profile.summary.mostly_zero)[columns]
+    if thin.any():
+        counts = [np.count_nonzero(chunk, axis=0) for chunk in table.chunks(columns[thin])]
+        thin[thin.copy()] = np.concatenate(counts) < _SPARSE_IN_PRODUCTS * table.n_rows
+    return thin
+
+
+def _better_dense(n_atoms: int, among: Ints, shares: Floats, terms: Terms) -> Bools:
+    """Which sparse-stored atoms are mostly nonzero, or in products with no really sparse factor."""
+    dense: Bools = shares > _ALWAYS_DENSE
+    if terms.shape[1] > 1 and (~dense & (shares > _DENSE_IN_PRODUCTS)).any():
+        thick, is_factor = np.ones(n_atoms, dtype=bool), np.zeros(n_atoms, dtype=bool)
+        thick[among] = shares > _DENSE_IN_PRODUCTS
+        is_factor[terms[is_product(terms) & thick[terms].all(axis=1)]] = True
+        dense |= is_factor[among]
+    return dense

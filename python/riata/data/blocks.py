@@ -1,0 +1,153 @@
+"""Blocks of rows, and the data set whose only block is a table in memory."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Generic, TypeAlias, TypeVar
+
+from riata.basis import Statistics, TableStatistics
+from riata.inputs import Schema, Table, Vector, read_data, read_weights
+from riata.inputs.sources import Kinds
+from riata.support.types import Floats
+
+B = TypeVar("B")
+T = TypeVar("T")
+Merge: TypeAlias = Callable[[T, T], T]
+
+
+class Blocks(ABC, Generic[B]):
+    """Tasks and merges must be pure functions that can be pickled."""
+
+    @abstractmethod
+    def reduce(self, task: Callable[[B], T], merge: Merge[T]) -> T:
+        """One pass: `task` on every block, with the results merged in the order of the rows."""
+
+    @property
+    def whole(self) -> B | None:
+        """The only block, if it stays in memory."""
+        return None
+
+    def map(self, function: Callable[[B], T]) -> Blocks[T]:
+        """`function` of each block: at once in memory, and else in every pass."""
+        return _Mapped(self, function) if self.whole is None else Whole(function(self.whole))
+
+
+class Whole(Blocks[B]):
+    def __init__(self, block: B) -> None:
+        self._block = block
+
+    def reduce(self, task: Callable[[B], T], merge: Merge[T]) -> T:
+        return task(self._block)
+
+    @property
+    def whole(self) -> B:
+        return self._block
+
+
+@dataclass(frozen=True)
+class _Mapped(Blocks[B]):
+    source: Blocks[Any]
+    function: Callable[[Any], B]
+
+    def reduce(self, task: Callable[[B], T], merge: Merge[T]) -> T:
+        return self.source.reduce(partial(_composed, task, self.function), merge)
+
+
+def _composed(outer: Callable[[B], T], inner: Callable[[Any], B], block: Any) -> T:
+    return outer(inner(block))
+
+
+@dataclass(frozen=True)
+class Part:
+    """Some rows of X and of the arguments that go with it. Perhaps none of them has weight."""
+
+    table: Table
+    vectors: dict[str, Vector | None]
+    weights: Floats
+    threads: int
+    first_weighted: int = 0
+    """How many earlier rows have weight, if the data set counts them."""
+
+    def vector(self, role: str) -> Vector:
+        vector = self.vectors[role]
+        assert vector is not None
+        return vector
+
+    def table_of(self, role: str) -> Table:
+        """X, or an argument with a name for each of its columns."""
+        if role == "X":
+            return self.table
+        vector = self.vector(role)
+        return vector.table.rearranged(Schema(len(vector.names), tuple(vector.names)))
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The columns of X and of each argument that was given, by role."""
+
+    schemas: dict[str, Schema]
+    kinds: dict[str, Kinds]
+    from_x: frozenset[str]
+    """The arguments that name columns of X."""
+
+    @classmethod
+    def of(cls, part: Part) -> Layout:
+        given = {role: own for role, own in part.vectors.items() if own is not None}
+        tables = {role: part.table_of(role) for role in ("X", *given)}
+        return cls(
+            {role: table.schema for role, table in tables.items()},
+            {role: table.kinds for role, table in tables.items()},
+            frozenset(role for role, vector in given.items() if vector.is_from_x),
+        )
+
+    def column(self, role: str, position: int = 0) -> str | None:
+        """The column of X that an argument came from, if any."""
+        return self.schemas[role].name(position) if role in self.from_x else None
+
+
+class Dataset(Blocks[Part]):
+    """X and the arguments of `fit` that go with it."""
+
+    X: Any
+    """As the user gave it."""
+    threads: int
+    counts_weighted: bool = True
+    """Whether parts know their `first_weighted`."""
+
+    @property
+    @abstractmethod
+    def layout(self) -> Layout: ...
+
+    @property
+    @abstractmethod
+    def size(self) -> tuple[int, int] | None:
+        """The number of rows, and of those with weight, once they have been counted."""
+
+    @abstractmethod
+    def statistics(self, role: str = "X") -> Statistics: ...
+
+    def has(self, role: str) -> bool:
+        return role in self.layout.schemas
+
+
+class InMemory(Whole[Part], Dataset):
+    def __init__(self, X: Any, given: dict[str, Any], threads: int) -> None:
+        table, vectors = read_data(X, **given)
+        weights, table.threads = read_weights(vectors.get("sample_weight"), table.n_rows), threads
+        super().__init__(Part(table, vectors, weights / weights.max(), threads))
+        self.X, self.threads, self._layout = X, threads, Layout.of(self.whole)
+        self._size = table.n_rows, int((self.whole.weights > 0).sum())
+
+    @property
+    def layout(self) -> Layout:
+        return self._layout
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self._size
+
+    def statistics(self, role: str = "X") -> Statistics:
+        return TableStatistics(self.whole.table_of(role), self.whole.weights)

@@ -1,0 +1,456 @@
+"""A regression: its terms, loss, weights, groups and folds, and all that can be asked of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from operator import add, methodcaller
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from riata import _core
+from riata.basis import Dictionary
+from riata.data.blocks import Blocks, Dataset, T, Whole
+from riata.data.covariances import Covariances
+from riata.data.labels import Labels
+from riata.data.rows import Folds, ListedFolds, Rows, TermList
+from riata.data.variables import Variables
+from riata.losses import Loss, Squared
+from riata.support.progress import Progress
+from riata.support.threads import blas_threads
+from riata.support.types import Bools, Floats, Ints
+
+# On a stream, up to these, the moments of all terms cost less than the passes of a working set.
+MOST_STREAMED_TERMS = 1500
+_MOST_STREAMED_BYTES = 1 << 27
+# A task of fewer operations than this spends its time in Python, where threads only contend.
+_THREADED_WORK = 1 << 21
+_UNCOUNTED_ROWS = 1 << 31
+_LEAST_CURVATURE = 1e-12
+
+
+class Facts(NamedTuple):
+    """What the engine must know of a regression, beside its rows."""
+
+    n_rows: int
+    n_terms: int
+    n_folds: int = 0
+    n_levels: int = 0
+    intercept: bool = True
+    folds_merge: bool = True
+    """Whether each fold's moments are the merger of those of the other folds' held-out rows."""
+    extrapolate: float | None = None
+    cells: _core.Cells | None = None
+    """The moments of all terms and y, on each fold's held-out rows or on all rows."""
+    effects: _core.Effects | None = None
+    threads: int = 1
+
+
+class Scales(NamedTuple):
+    """The total weight and, over the terms and then y, what centring subtracts and leaves."""
+
+    weight: float
+    centres: Floats
+    deviations: Floats
+    """Exactly 0 for a constant."""
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    data: Dataset
+    terms: TermList
+    rows: Blocks[Rows]
+    loss: Loss
+    threads: int
+    intercept: bool
+    extrapolate: float | None
+    absorbed: tuple[Labels, ...]
+    clusters: tuple[Labels, ...]
+    folds: Folds | None = None
+    count_rows: Callable[[], int] | None = None
+    """Counts the rows with weight, if they are not those of the data set."""
+    origin: tuple[Problem, Callable[[_core.Cells], _core.Cells]] | None = None
+    """The problem that this one is derived from, and how its moments give this one's."""
+    projection: dict[str, _core.Effects | None] = field(default_factory=dict)
+    """The solver of the fixed effects, shared by the variations that have the same weights."""
+    _known: dict[str, Any] = field(default_factory=dict, init=False)
+
+    @property
+    def dictionary(self) -> Dictionary:
+        """That of X."""
+        return self.terms.sources[0][1]
+
+    @property
+    def n_terms(self) -> int:
+        return len(self.terms)
+
+    @property
+    def y(self) -> Variables:
+        return Variables.of([self.n_terms])
+
+    @property
+    def n_folds(self) -> int:
+        return 0 if self.folds is None else self.folds.count
+
+    @cached_property
+    def n_rows(self) -> int:
+        """The rows that have weight."""
+        if self.count_rows is not None:
+            return self.count_rows()
+        if self.data.size is None:
+            self.read_moments()
+        return int(self._counts[-1]) if self.data.size is None else self.data.size[1]
+
+    @cached_property
+    def weight(self) -> float:
+        is_known = "scales" in vars(self) or self._cells is not None
+        return self.scales.weight if is_known else self.rows.reduce(Rows.total_weight, add)
+
+    @cached_property
+    def n_absorbed(self) -> int:
+        """The parameters that centring fits: the fixed effects, or the intercept."""
+        return self.intercept + sum(int(self.has_weight(own).sum()) - 1 for own in self.absorbed)
+
+    @property
+    def largest_size(self) -> int:
+        """The most terms worth trying: all or, if they could interpolate, half the rows."""
+        free = self.n_rows - self.n_absorbed
+        return self.n_terms if self.n_terms < free else free // 2
+
+    def has_weight(self, labels: Labels) -> Bools:
+        """Which levels of clusters or fixed effects have rows with weight."""
+        if self.count_rows is None:
+            return labels.has_weight
+        return np.asarray(self.rows.reduce(methodcaller("has_weight", labels), np.logical_or))
+
+    @property
+    def has_all_rows(self) -> bool:
+        """Whether a solver may work on all rows at once."""
+        return self.rows.whole is not None
+
+    @property
+    def leaves_one_out(self) -> bool:
+        is_partition = self.folds is not None and self.folds.is_partition
+        return is_partition and self.has_all_rows and self.n_folds == self.n_rows
+
+    @property
+    def has_limits(self) -> bool:
+        """Whether `extrapolate` applies. A model with no curved terms is left exactly linear."""
+        return self.extrapolate is not None and any(own.is_curved for _, own in self.terms.sources)
+
+    def in_memory(self, what: str) -> Rows:
+        """All rows, for `what` cannot do without them."""
+        if self.rows.whole is None:
+            raise needs_memory(what)
+        return self.rows.whole
+
+    # Variations
+
+    def with_terms(self, terms: TermList) -> Problem:
+        return replace(
+            self, terms=terms, rows=self.rows.map(methodcaller("with_terms", terms)), origin=None
+        )
+
+    def restricted(self, terms: Ints) -> Problem:
+        """The problem on some of its terms."""
+        own = self.with_terms(replace(self.terms, table=self.terms.table[terms]))
+        return replace(own, origin=(self, partial(_transformed, terms, self.y, self.n_terms)))
+
+    def with_response(self, variable: Variables) -> Problem:
+        """Least squares with a combination of the terms and y in the place of y."""
+        rows = self.rows.map(methodcaller("with_response", variable))
+        derive = partial(_transformed, np.arange(self.n_terms), variable, self.n_terms)
+        return replace(self, rows=rows, origin=(self, derive))
+
+    def with_folds(self, folds: Folds) -> Problem:
+        rows = self.rows.map(folds.apply)
+        return replace(self, folds=folds, rows=rows, origin=None)
+
+    def training(self, fold: int | None) -> Problem:
+        """The problem on a fold's training rows, or on all rows, with no folds of its own."""
+        if self.folds is None:
+            return self
+        owner, own = self._owner(fold)
+        count = self.count_rows if own is None else partial(owner._count_training, own)
+        rows, origin = (
+            owner.rows.map(methodcaller("training", own)),
+            (owner, methodcaller("pooled", own)),
+        )
+        is_derived = own is None or (owner._folds_merge and not self.absorbed)
+        owner = owner if own is None else replace(owner, projection={})
+        return replace(
+            owner, folds=None, rows=rows, count_rows=count, origin=origin if is_derived else None
+        )
+
+    def linearised(self, predictor: Variables) -> Problem:
+        """The weighted least squares that a Newton step from a linear predictor solves."""
+        curvature = self.rows.reduce(methodcaller("total_curvature", predictor), add)
+        floor = _LEAST_CURVATURE * (curvature / self.weight or 1)
+        rows = self.rows.map(methodcaller("linearised", predictor, floor))
+        return replace(self, rows=rows, loss=Squared(), origin=None, projection={})
+
+    def without_fixed_effects(self) -> Problem:
+        rows = self.rows.map(partial(replace, levels=[], n_levels=0))
+        return replace(self, rows=rows, absorbed=(), origin=None, projection={})
+
+    def with_metric(self, metric: Floats) -> Problem:
+        """Generalised least squares; see `Rows.metric`."""
+        rows = replace(self.in_memory("Lava with more terms than rows"), metric=metric)
+        return replace(self, rows=Whole(rows), origin=None)
+
+    # Questions about all rows
+
+    @cached_property
+    def scales(self) -> Scales:
+        if self.rows.whole is None:
+            self.read_moments()
+        return Scales(*self._source().scales())
+
+    def deviations(self, terms: Ints) -> Floats:
+        """The standard deviations of some terms, without the work for all if they are few."""
+        return self._scales_of(terms)[1]
+
+    def covariances(self, terms: Ints | None = None, fold: int | None = None) -> Covariances:
+        """Of some terms, by default all, and y: on all rows, or on a fold's training rows."""
+        wanted = np.arange(self.n_terms + 1) if terms is None else np.union1d(terms, [self.n_terms])
+        last: Covariances | None = self._known.get("covariances")
+        if fold is None and last is not None and np.isin(wanted, last.terms).all():
+            return last
+        owner, own = self._owner(fold)
+        if terms is None or self.rows.whole is None:
+            owner.read_moments(always=terms is None)
+        centres, matrix = owner._source().covariances(owner.n_folds if own is None else own, wanted)
+        covariances = Covariances(wanted, centres, matrix, self.threads)
+        if fold is None:
+            self._known["covariances"] = covariances
+        return covariances
+
+    def moments(self, variables: Variables) -> Floats:
+        """The covariance matrix of some variables, from the rows, so that nothing cancels."""
+        return self._source().covariances_of(self.centred(variables, absorb=False))[1]
+
+    def centred(self, variables: Variables, *, absorb: bool = True) -> Variables:
+        """The variables less their means and, if `absorb`, their fixed effects."""
+        centres = self._scales_of(variables.terms)[0]
+        if variables.coefs is None:
+            variables = replace(variables, constants=-centres)
+        else:
+            variables = replace(variables, centres=centres)
+        if not (absorb and self.absorbed):
+            return variables
+        return replace(variables, effects=self._source().effects(variables, False))
+
+    def scan(self, variables: Variables) -> Floats:
+        """Variables by terms: the covariance of each with every term."""
+        if not len(variables):
+            return np.zeros((0, self.n_terms))
+        weight, centres, _ = self.scales
+        variables = replace(variables, coefs=variables.matrix)
+        variables = self.centred(variables, absorb=self._cells is None)
+        return self._source().scan(variables, centres, weight)
+
+    def gradient(self, predictor: Variables) -> Floats:
+        """Minus the slope of the loss in each centred term, at a linear predictor."""
+        if self.loss.is_quadratic:
+            return np.asarray(self.scan(self.y - predictor)[0])
+        model = self.linearised(predictor)
+        return np.asarray(model.scan(model.y)[0] * model.weight / self.weight)
+
+    def hessian(self, terms: Ints, predictor: Variables) -> Floats:
+        """The loss's curvature in some terms at a linear predictor, with the intercept refitted."""
+        if self.loss.is_quadratic:
+            return self.covariances().block(terms, terms)
+        model = self.linearised(predictor)
+        block = model.covariances(terms).block(terms, terms)
+        return block * (model.weight / self.weight)
+
+    def absorb(self, weighted: Floats) -> Floats:
+        """Vectors over the rows in memory, times their weights, less their fixed effects."""
+        rows, effects = self.in_memory("A simulated quantile"), self.projection.get("effects")
+        if effects is None:
+            return weighted
+        for vector in weighted:
+            sums = np.bincount(
+                np.ravel(rows.levels), np.tile(vector, len(rows.levels)), rows.n_levels
+            )
+            vector -= rows.weights * effects.solve(sums.astype(np.float64))[
+                np.array(rows.levels)
+            ].sum(axis=0)
+        return weighted
+
+    def fixed_effects(self, predictors: Variables) -> Floats:
+        """Levels by predictors: the effects that fit best what each leaves of y."""
+        return self._source().effects(predictors, True)
+
+    def limits(self, terms: Ints) -> tuple[Floats, Floats] | None:
+        """`Variables.limits` and `sum_limits` for predictions, if `extrapolate` sets any."""
+        return self._source().limits(terms) if self.has_limits else None
+
+    # Folds
+
+    def score(self, fold: int, predictors: Variables) -> tuple[Floats, float]:
+        """The held-out loss of each linear predictor, and the weight of the rows scored."""
+        owner, own = self._owner(fold)
+        assert own is not None
+        return owner._source().score(own, predictors)
+
+    def each_fold(
+        self, task: Callable[[int], T], count: int, work: int, progress: Progress | None
+    ) -> list[T]:
+        """`task` of each number below `count`, in parallel if its operations are worth it."""
+        rows, results = self.rows.whole, []
+        if rows is None or work < _THREADED_WORK:
+            workers = 1
+        else:
+            workers = max(1, min(self.threads, count))
+            rows.design.use_threads(self.threads // workers)
+        pool = ThreadPoolExecutor(workers)
+        try:
+            with blas_threads(1, work):
+                for result in (pool.map if workers > 1 else map)(task, range(count)):
+                    results.append(result)
+                    if progress is not None:
+                        progress(len(results), count)
+        finally:
+            # After Ctrl-C, nothing waits for the folds that have started.
+            pool.shutdown(wait=False, cancel_futures=True)
+            if rows is not None and workers > 1:
+                rows.design.use_threads(self.threads)
+        return results
+
+    # The engine's view
+
+    def sources(self) -> list[_core.Source]:
+        """The source of each fold that learns its own terms, and last that of all other samples."""
+        owners = [*self._windows, self.training(None)] if self._windows else [self]
+        owners[-1].read_moments()
+        return [owner._source(owner.n_rows) for owner in owners]
+
+    def read_moments(self, *, always: bool = False) -> None:
+        """Read the moments of all terms, if they can serve every fold and are worth their cost."""
+        if self.origin is not None:
+            self.origin[0].read_moments()
+        if self._cells is not None or not (self.loss.is_quadratic and self._folds_merge):
+            return
+        n_bytes = 8 * max(self.n_folds, 1) * self.n_terms**2
+        is_small = self.n_terms <= MOST_STREAMED_TERMS and n_bytes <= _MOST_STREAMED_BYTES
+        source = self._source()
+        if always or (is_small if self.rows.whole is None else source.prefers_moments()):
+            self._known["cells"] = source.read_cells()
+
+    @property
+    def _cells(self) -> _core.Cells | None:
+        if "cells" not in self._known and self.origin is not None:
+            parent, derive = self.origin
+            if parent._cells is not None:
+                self._known["cells"] = derive(parent._cells)
+        return self._known.get("cells")
+
+    def _source(self, n_rows: int | None = None) -> _core.Source:
+        """Only a fit needs the exact number of rows, which may take a pass."""
+        whole, n_levels = self.rows.whole, sum(len(own.levels) for own in self.absorbed)
+        if whole is not None and "block" not in self._known:
+            self._known["block"] = whole.block
+        rows = self._known.get("block", self._ask)
+        n_rows = n_rows or (self.data.size or (0, _UNCOUNTED_ROWS))[1]
+        facts = Facts(
+            n_rows, self.n_terms, self.n_folds, n_levels, self.intercept, self._folds_merge
+        )
+        facts = facts._replace(
+            extrapolate=self.extrapolate if self.has_limits else None,
+            cells=self._cells,
+            threads=self.threads,
+        )
+        if n_levels and not self.projection:
+            source = _core.Source(rows, self.loss, facts)
+            self.projection["effects"] = source.fixed_effects()
+        facts = facts._replace(effects=self.projection.get("effects"))
+        return _core.Source(rows, self.loss, facts)
+
+    @cached_property
+    def _folds_merge(self) -> bool:
+        if self.folds is None or not self.absorbed:
+            return self.folds is None or self.folds.is_partition
+        return self.folds.is_partition and all(
+            self.split_level(own) is None for own in self.absorbed
+        )
+
+    def split_level(self, labels: Labels) -> int | None:
+        """One of the folds of a partition that hold out only part of some level, if any do."""
+        first, last = self.rows.reduce(methodcaller("fold_ranges", labels), np.maximum) * [
+            [-1],
+            [1],
+        ]
+        return next(iter(first[first < last].tolist()), None)
+
+    def _ask(self, questions: _core.Questions) -> _core.Answers:
+        """One pass over a stream, which counts the rows too."""
+        answers, vars(self)["_counts"] = self.rows.reduce(
+            partial(_answer, questions), _merge_answers
+        )
+        if self.folds is not None and self.data.size is not None:
+            self.folds.check(*self.data.size)
+        return answers
+
+    @cached_property
+    def _counts(self) -> Ints:
+        return self.rows.reduce(Rows.counts, add)
+
+    def _count_training(self, fold: int) -> int:
+        return int(self._counts[fold])
+
+    @cached_property
+    def _windows(self) -> list[Problem]:
+        """Folds such as windows in time, each with the centres and cuts of its training rows."""
+        rows = self.rows.whole
+        if self.folds is None or not (self.folds.relearns and self.terms.is_learnt):
+            return []
+        assert rows is not None
+        windows = []
+        for split in rows.splits:
+            terms = self.terms.relearnt(rows.part, split.training_weights(rows.weights))
+            own = Whole(replace(rows.with_terms(terms), splits=[split]))
+            windows.append(
+                replace(self, terms=terms, rows=own, folds=ListedFolds([split], False), origin=None)
+            )
+        return windows
+
+    def _owner(self, fold: int | None) -> tuple[Problem, int | None]:
+        """The problem that has a fold's terms, and the fold's number there."""
+        return (self._windows[fold], 0) if fold is not None and self._windows else (self, fold)
+
+    def _scales_of(self, terms: Ints) -> tuple[Floats, Floats]:
+        """The centres and deviations of some terms, which may end with y."""
+        last: Covariances | None = self._known.get("covariances")
+        if last is not None and np.isin(terms, last.terms).all():
+            return last.centres[last.places(terms)], last.deviations[last.places(terms)]
+        if "scales" in vars(self) or self._cells is not None or 2 * len(terms) > self.n_terms:
+            return self.scales.centres[terms], self.scales.deviations[terms]
+        _, centres, deviations = self.restricted(terms[terms < self.n_terms]).scales
+        return centres[: len(terms)], deviations[: len(terms)]
+
+
+def source_of_covariances(matrix: Floats, n_rows: int) -> _core.Source:
+    """Least squares that is known only by the covariances of its terms and y."""
+    return _core.Source(None, Squared(), Facts(n_rows, len(matrix) - 1, cells=_core.Cells(matrix)))
+
+
+def needs_memory(what: str) -> ValueError:
+    return ValueError(
+        f"{what} needs the rows in memory, so it cannot take a stream or a Dask collection"
+    )
+
+
+def _answer(questions: _core.Questions, rows: Rows) -> tuple[_core.Answers, Ints]:
+    return rows.block.answer(questions), rows.counts()
+
+
+def _merge_answers(first: tuple[Any, Ints], second: tuple[Any, Ints]) -> tuple[Any, Ints]:
+    return first[0].merged(second[0]), first[1] + second[1]
+
+
+def _transformed(terms: Ints, response: Variables, n_terms: int, cells: _core.Cells) -> _core.Cells:
+    return cells.transformed(terms, response.over(np.arange(n_terms + 1))[:, 0])

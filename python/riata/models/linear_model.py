@@ -1,0 +1,248 @@
+"""What every fitted linear model can do: name its terms and predict from the selected ones."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from operator import add
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.metrics import r2_score
+from sklearn.utils.validation import check_is_fitted
+
+from riata.data import open_data
+from riata.data.blocks import Part
+from riata.data.predict import predict_on
+from riata.inputs.levels import to_labels
+from riata.inputs.values import Values
+from riata.losses import Logistic
+from riata.models.estimator import Regressor
+from riata.results import effects, plots
+from riata.results.fitted import Caller, Fitted
+from riata.results.path import Path
+from riata.results.summary import Summary
+from riata.support.checks import require_count, require_number
+from riata.support.types import Floats
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# scikit-learn's selectors take a smaller coefficient for 0, whatever the units of its column.
+_SELECTORS_ZERO = 1e-5
+
+
+class LinearModel(Regressor):
+    """An estimator whose result is a path of coefficients over the terms of a basis."""
+
+    n_jobs: int | None
+
+    def _store(self, fitted: Fitted) -> None:
+        self._fitted = fitted
+        self._remember(fitted.dictionary.schema)
+
+    def _state_to_save(self) -> dict[str, Any]:
+        state = super()._state_to_save()
+        if "loadings_" in state:
+            state["loadings_"] = np.where(self.coef_ != 0, state["loadings_"], np.nan)
+        return state
+
+    @property
+    def _model(self) -> Fitted:
+        if not hasattr(self, "_fitted"):
+            check_is_fitted(self)
+        return self._fitted
+
+    @property
+    def coef_(self) -> Floats:
+        """The coefficients of all terms, in the terms' own units."""
+        coefs = self._model.coefs
+        # `SelectFromModel` offers an estimator no other way to say what it selected.
+        if sys._getframe(1).f_globals.get("__name__") == "sklearn.feature_selection._base":
+            return np.where(coefs == 0, 0, np.copysign(np.abs(coefs).clip(_SELECTORS_ZERO), coefs))
+        return coefs
+
+    @property
+    def penalty(self) -> str:
+        """scikit-learn's word for the kind of penalty: "l1" if it selects terms, and else "l2"."""
+        return "l1"
+
+    @property
+    def intercept_(self) -> float:
+        return float(self._model.path.intercepts[self._model.index])
+
+    @property
+    def path_(self) -> Path:
+        return self._model.path
+
+    @property
+    def fixed_effects_(self) -> dict[Any, float]:
+        """With `absorb`, the effect of each level beyond the intercept."""
+        if not (model := self._model).fixed_effects:
+            raise AttributeError("fixed_effects_ needs a model that was fitted with absorb")
+        return model.fixed_effects[0].by_level(model.index)
+
+    @property
+    def selected_(self) -> list[str]:
+        """The names of the terms whose coefficient is not 0, in order."""
+        model = self._model
+        return model.dictionary.names(model.path.row(model.index)[0])
+
+    @property
+    def terms_(self) -> list[dict[str, Any]]:
+        """The selected terms as plain records: enough, with `intercept_`, to predict elsewhere."""
+        return self._model.records()
+
+    def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
+        """The names of all terms."""
+        return np.array(self._model.dictionary.renamed(input_features).names(), dtype=object)
+
+    def summary(self) -> Summary:
+        """The fit and its selected terms, with no standard errors: selection would void them.
+
+        "standardised" is the coefficient times its term's standard deviation.
+        """
+        model = self._model
+        columns = {
+            "term": ["(intercept)", *self.selected_],
+            "coefficient": [self.intercept_, *model.path.row(model.index)[1].tolist()],
+            "standardised": [None, *model.standardised().tolist()],
+        }
+        if not getattr(self, "fit_intercept", True):
+            columns = {heading: values[1:] for heading, values in columns.items()}
+        return Summary(type(self).__name__, self._facts(), columns)
+
+    def _facts(self) -> dict[str, Any]:
+        """What `summary` states above its table."""
+        model = self._model
+        path, index = model.path, model.index
+        loss = model.loss.measure
+        facts: dict[str, Any] = {
+            "Rows": model.n_rows,
+            "Terms": model.dictionary.n_terms,
+            "Selected": int(path.sizes[index]),
+        }
+        if not model.loss.is_quadratic:
+            facts["Loss"] = model.loss.name
+        if model.fixed_effects:
+            facts["Fixed effects"] = sum(len(own.levels) for own in model.fixed_effects)
+        # A setting that the fit chose, or settled, has its parameter's name and an underscore.
+        for name in self.get_params(deep=False):
+            if isinstance(chosen := getattr(self, f"{name}_", None), float | int):
+                facts[name] = chosen
+        if getattr(self, "post", False):
+            facts["Coefficients"] = "refitted with no penalty"
+        facts[f"Training {loss}"] = float(path.losses[index])
+        if hasattr(self, "cv_"):
+            facts[f"Cross-validated {loss}"] = float(self.cv_.mean[index])
+        if hasattr(self, "ic_"):
+            facts[self.ic_.criterion.upper()] = float(self.ic_.values[index])
+        if hasattr(self, "classes_"):
+            facts["Event"] = str(self.classes_[1])
+        return facts
+
+    def plot_coefs(self, *, n_terms: int = 25, ax: Axes | None = None) -> Axes:
+        """Draw the `n_terms` largest standardised coefficients."""
+        model = self._model
+        values = model.standardised()
+        order = np.argsort(-np.abs(values), kind="stable")[: require_count("n_terms", n_terms)]
+        names = model.dictionary.names(model.path.row(model.index)[0][order])
+        return plots.plot_bars(names, values[order], len(values), ax)
+
+    def plot_effect(self, column: str | int, X: Any, *, ax: Axes | None = None) -> Axes:
+        """Draw the mean prediction over the rows of X, as one column is set to each of its values.
+
+        It is on the scale of the linear predictor, and leaves out fixed effects and offsets.
+        """
+        model, dictionary = self._model, self._model.dictionary
+        if np.ndim(column):
+            raise ValueError(
+                f"plot_effect takes one column and then X, not {type(column).__name__}"
+            )
+        position = int(dictionary.schema.positions(column)[0])
+        name = dictionary.schema.name(position)
+        if position not in dictionary.inputs():
+            raise ValueError(f"No term of this model's basis uses column {name!r}")
+        table = self._align(X, dictionary.schema)
+        values = effects.values_to_try(dictionary, table, position)
+        effect = effects.mean_effect(model, table, position, values)
+        ax = plots.plot_effect(name, values, effect, f"average {model.loss.predictor}", ax)
+        if not isinstance(values, list):
+            plots.add_rug(ax, table.numbers([position]))
+        return ax
+
+    def _index_of(self, alpha: float | str | None) -> int:
+        model = self._model
+        if alpha is None:
+            return model.index
+        if isinstance(alpha, str) and alpha in ("min", "1se"):
+            if not hasattr(self, "cv_"):
+                raise ValueError(f"alpha={alpha!r} needs a model that was cross-validated")
+            alpha = getattr(self.cv_, f"alpha_{alpha}")
+        alpha = require_number("alpha, unless it is 'min' or '1se',", alpha, 0)
+        index = int(np.argmin(np.abs(model.path.alphas - alpha)))
+        if abs(model.path.alphas[index] - alpha) > 1e-9 * alpha:
+            raise ValueError(
+                f"alpha={alpha:g} is not on the path, whose nearest point is "
+                f"{float(model.path.alphas[index])!r}. Use one of path_.alphas, or fit again"
+            )
+        return index
+
+    @property
+    def _caller(self) -> Caller:
+        return Caller(type(self).__name__, self.n_jobs)
+
+    def _predict(
+        self,
+        X: Any,
+        alpha: Any,
+        finish: Callable[[Floats], Values],
+        absorb: Any = None,
+        offset: Any = None,
+    ) -> Any:
+        """`finish` of the linear predictor. On a Dask collection it is lazy."""
+        model = self._model
+        predict = partial(_predict, model, finish, self._index_of(alpha), self._caller)
+        return predict_on(X, predict, finish(np.zeros(0)), **model.arguments(absorb, offset))
+
+    def score(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        clusters: Any = None,
+        absorb: Any = None,
+        offset: Any = None,
+    ) -> float:
+        """R squared, or a classifier's accuracy. It takes whatever `fit` takes."""
+        model = self._model
+        given = {"y": y, "sample_weight": sample_weight, "clusters": clusters}
+        data = open_data(X, given | model.arguments(absorb, offset), self.n_jobs)
+        parts = data.reduce(partial(_outcomes, model, self._caller), add)
+        observed, predicted, weights = map(np.concatenate, zip(*parts, strict=True))
+        if model.loss.is_classifier:
+            return float(np.average(observed == predicted, weights=weights))
+        return float(r2_score(observed, predicted, sample_weight=weights))
+
+
+def _predict(
+    model: Fitted,
+    finish: Callable[[Floats], Values],
+    index: int,
+    caller: Caller,
+    X: Any,
+    **given: Any,
+) -> Values:
+    return finish(model.linear_predictor(X, index, caller, **given))
+
+
+def _outcomes(model: Fitted, caller: Caller, part: Part) -> list[tuple[Values, Values, Floats]]:
+    """y, its prediction and the weights. Classes are given by their numbers."""
+    loss, y = model.loss, part.vector("y")
+    predicted = loss.predict(model.on_table(part.table, part.vectors, model.index, caller))
+    if not isinstance(loss, Logistic):
+        return [(y.matrix(), predicted, part.weights)]
+    return [(loss.number(*y.labels()), loss.number(*to_labels(predicted)), part.weights)]

@@ -1,0 +1,237 @@
+"""The fit that all penalised estimators share: a penalty, a basis and a rule for alpha."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils import ClassifierTags, Tags
+from sklearn.utils.metaestimators import available_if
+
+from riata.basis import Basis
+from riata.data import Problem, open_data, read_problem
+from riata.inputs.values import Values
+from riata.losses import Logistic, Loss, Squared, as_loss
+from riata.losses.loss import kind_of
+from riata.models.linear_model import LinearModel
+from riata.models.term_options import read_bounds, read_factors
+from riata.results.fitted import Fitted
+from riata.rules import SIS, Rule, Selection, as_rule
+from riata.solvers import Paths, Request, solve
+from riata.solvers.descent import warn_if_separated
+from riata.support.checks import require_count, require_flag, require_number
+from riata.support.progress import progress_bar
+
+
+def _is_classifier(model: Penalised) -> bool:
+    return kind_of(model._given_loss).is_classifier
+
+
+@dataclass(eq=False, repr=False)
+class Penalised(LinearModel):
+    """A subclass gives its penalty in `_requests`.
+
+    Parameters
+    ----------
+    alpha : float, str or rule
+        The strength of the penalty, or a way to choose it: `CV`, `PlugIn`, `IC`, or "cv",
+        "plugin", "aic", "aicc", "bic" or "ebic".
+    basis : riata.basis expression or None
+        The terms. None is the columns, with text and categorical ones as indicators.
+    screen : SIS or None
+        Fit only the terms that survive screening.
+    post : bool
+        Report an unpenalised refit of the selected terms, and cross-validate that refit.
+    keep : columns, basis or None
+        Terms that are always in and never penalised.
+    penalty_factor : array over terms, dict by term name, or None
+        Multiplies alpha for each term. 0 is no penalty; infinity leaves the term out.
+    bounds : (low, high), array of such pairs, dict by term name, or None
+        Limits on the coefficients.
+    extrapolate : float or None
+        In `predict` and on held-out folds, each curved term is held within its training range, and
+        the prediction within that of y, both widened by this share of their width on each side.
+        Straight lines go on for ever.
+    standardize : bool
+        Penalise each coefficient times its term's standard deviation.
+    fit_intercept : bool
+        Fit an unpenalised intercept.
+    tol : float
+        The largest violation of the optimality conditions, as a share of alpha.
+    max_iter : int
+        The most sweeps and Newton steps at one alpha.
+    progress : "auto" or bool
+        "auto" shows a bar on long fits in a terminal or a notebook.
+    n_jobs : int or None
+        Threads; by default, all the cores that this process may use.
+    """
+
+    alpha: float | str | Rule = "cv"
+    _: KW_ONLY
+    basis: Basis | None = None
+    screen: SIS | None = None
+    post: bool = False
+    keep: Any = None
+    penalty_factor: Any = None
+    bounds: Any = None
+    extrapolate: float | None = 0.5
+    standardize: bool = True
+    fit_intercept: bool = True
+    tol: float = 1e-4
+    max_iter: int = 10_000
+    progress: bool | str = "auto"
+    n_jobs: int | None = None
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        sample_weight: Any = None,
+        clusters: Any = None,
+        absorb: Any = None,
+        offset: Any = None,
+    ) -> Self:
+        """Fit the model. Each argument after X may name a column of X, which is then no input.
+
+        Weights are relative. `clusters` makes plug-in loadings cluster-robust and keeps each
+        cluster within one fold. `absorb` sweeps out fixed effects. `offset`, such as log exposure,
+        is added to the linear predictor.
+        """
+        self._forget()
+        rule, request, loss = as_rule(self.alpha), self._settings(), as_loss(self._given_loss)
+        if not isinstance(self.screen, SIS | None):
+            raise ValueError(f"screen must be None or like riata.SIS(1000), not {self.screen!r}")
+        given = {"y": y, "sample_weight": sample_weight, "clusters": clusters, "absorb": absorb}
+        problem = read_for(self, X, given | {"offset": offset}, loss, rule.needs_all_rows())
+        factors = read_factors(self.penalty_factor, problem.dictionary)
+        bounds = read_bounds(self.bounds, problem.dictionary, factors)
+        with progress_bar(self.progress, type(self).__name__) as progress:
+            request = replace(request, factors=factors, bounds=bounds, progress=progress)
+            selection = self._select(rule, problem, request)
+        warn_if_separated(selection.problem, selection.request, selection.path, selection.index)
+        self._store(Fitted.of(selection.problem, selection.path, selection.index))
+        self._report(selection)
+        return self
+
+    def predict(
+        self, X: Any, alpha: float | str | None = None, *, absorb: Any = None, offset: Any = None
+    ) -> Any:
+        """The mean, or the likelier class, at the chosen alpha or "min", "1se" or one on the path.
+
+        A model with fixed effects or an offset needs them, unless they came from a column of X. On
+        a Dask collection the result is lazy.
+        """
+        return self._predict(X, alpha, self._model.loss.predict, absorb, offset)
+
+    @available_if(_is_classifier)
+    def predict_proba(self, X: Any, alpha: float | str | None = None, *, offset: Any = None) -> Any:
+        """The probability of each of `classes_`, as columns."""
+        return self._predict(X, alpha, self._classifier.probabilities, offset=offset)
+
+    @available_if(_is_classifier)
+    def decision_function(
+        self, X: Any, alpha: float | str | None = None, *, offset: Any = None
+    ) -> Any:
+        """The log-odds of the second class."""
+        return self._predict(X, alpha, np.asarray, offset=offset)
+
+    @property
+    def classes_(self) -> Values:
+        """A classifier's labels. The second is the event."""
+        return np.asarray(self._classifier.classes)
+
+    @property
+    def _classifier(self) -> Logistic:
+        if not isinstance(loss := self._model.loss, Logistic):
+            raise AttributeError("Only a model that was fitted with loss='logistic' has classes")
+        return loss
+
+    @property
+    def _given_loss(self) -> str | Loss:
+        return Squared.name
+
+    def __sklearn_tags__(self) -> Tags:
+        tags, loss = super().__sklearn_tags__(), kind_of(self._given_loss)
+        tags.target_tags.positive_only = loss.needs_positive_y
+        if loss.is_classifier:
+            tags.estimator_type, tags.regressor_tags = "classifier", None
+            tags.classifier_tags = ClassifierTags(multi_class=False)
+        return tags
+
+    def _settings(self) -> Request:
+        return Request(
+            standardize=require_flag("standardize", self.standardize),
+            post=require_flag("post", self.post),
+            tol=require_number("tol", self.tol, 0, 1, above=True),
+            max_iter=require_count("max_iter", self.max_iter),
+        )
+
+    def _requests(self, request: Request, problem: Problem) -> Sequence[Request]:
+        """`request` with this estimator's penalty: several, if the rule is to choose among them."""
+        return [request]
+
+    def _select(self, rule: Rule, problem: Problem, request: Request) -> Selection:
+        requests = self._requests(request, problem)
+        for penalty in (own.penalty for own in requests if own.post and not own.penalty.selects):
+            raise ValueError(
+                f"post=True has no meaning for {penalty.description}, which selects every term"
+            )
+        return rule.select(self._screen_and_solve, problem, requests).settled(
+            self._screen_and_solve
+        )
+
+    def _screen_and_solve(self, problem: Problem, request: Request) -> Paths:
+        if self.screen is None:
+            paths = self._solve(problem, request)
+        else:
+            paths = self.screen.solve(self._solve, problem, request)
+        paths.warn_if_unconverged(request.tol)
+        return paths
+
+    def _solve(self, problem: Problem, request: Request) -> Paths:
+        return solve(problem, request)
+
+    def _report(self, selection: Selection) -> None:
+        """Set the attributes that describe the fit."""
+        path, index = selection.path, selection.index
+        self.alpha_ = float(path.alphas[index])
+        self.kkt_ = float(path.kkt[index])
+        self.n_iter_ = max(1, int(path.iterations[: index + 1].sum()))
+        if selection.cv is not None:
+            self.cv_ = selection.cv
+        if selection.ic is not None:
+            self.ic_ = selection.ic
+        if selection.loadings is not None:
+            self.loadings_ = selection.loadings
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class AnyLoss(Penalised):
+    """A penalty that goes with every loss.
+
+    Parameters
+    ----------
+    loss : "squared", "logistic" or "poisson"
+        The likelihood. With "logistic" the estimator is a classifier.
+    """
+
+    loss: str | Loss = "squared"
+
+    @property
+    def _given_loss(self) -> str | Loss:
+        return self.loss
+
+
+def read_for(
+    model: Any, X: Any, given: dict[str, Any], loss: Loss, in_memory_for: str | None
+) -> Problem:
+    """The problem, under a model's `basis`, `keep`, `fit_intercept`, `extrapolate` and `n_jobs`."""
+    intercept, extrapolate = require_flag("fit_intercept", model.fit_intercept), model.extrapolate
+    if extrapolate is not None:
+        extrapolate = require_number("extrapolate, unless None,", extrapolate, 0)
+    bases = model.basis, model.keep
+    data = open_data(X, given, model.n_jobs, bases=bases, in_memory_for=in_memory_for)
+    return read_problem(data, loss, *bases, intercept=intercept, extrapolate=extrapolate)

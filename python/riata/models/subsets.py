@@ -1,0 +1,149 @@
+"""Least squares on a subset of the terms, found greedily or exactly."""
+
+from dataclasses import KW_ONLY, dataclass, replace
+from numbers import Integral
+from typing import Any, Self
+
+from riata.basis import Basis
+from riata.data import Problem
+from riata.losses import Squared
+from riata.models.linear_model import LinearModel
+from riata.models.penalised import read_for
+from riata.models.term_options import read_factors
+from riata.penalties import Size
+from riata.results.fitted import Fitted
+from riata.rules import CV, IC, Selection
+from riata.rules.criteria import CRITERIA
+from riata.solvers import Request, solve
+from riata.storage import public
+from riata.support.checks import require_choice, require_count
+from riata.support.progress import progress_bar
+
+
+@dataclass(eq=False, repr=False)
+class SubsetModel(LinearModel):
+    """A subclass names its search. The `alphas` of its results are sizes.
+
+    Parameters
+    ----------
+    size : int, str or rule
+        How many terms to select besides the kept ones, or a way to choose that: `CV`, `IC`, or
+        "cv", "aic", "aicc", "bic" or "ebic". `size_` is the choice.
+    basis : riata.basis expression or None
+        The terms. None is the columns, with text and categorical ones as indicators.
+    keep : columns, basis or None
+        Terms that are always in.
+    extrapolate : float or None
+        As for `Lasso`.
+    fit_intercept : bool
+        Fit an intercept.
+    progress : "auto" or bool
+        "auto" shows a bar on long fits in a terminal or a notebook.
+    n_jobs : int or None
+        Threads; by default, all the cores that this process may use.
+    """
+
+    size: int | str | CV | IC = "cv"
+    _: KW_ONLY
+    basis: Basis | None = None
+    keep: Any = None
+    extrapolate: float | None = 0.5
+    fit_intercept: bool = True
+    progress: bool | str = "auto"
+    n_jobs: int | None = None
+
+    def fit(
+        self, X: Any, y: Any, *, sample_weight: Any = None, clusters: Any = None, absorb: Any = None
+    ) -> Self:
+        """Fit the model. Each argument after X may name a column of X, which is then no input.
+
+        Weights are relative. `clusters` keeps each cluster within one fold. `absorb` sweeps out one
+        set of fixed effects.
+        """
+        self._forget()
+        rule = _read_size(self.size)
+        given = {"y": y, "sample_weight": sample_weight, "clusters": clusters, "absorb": absorb}
+        penalty, in_memory_for = (
+            Size(search=self._search()),
+            None if isinstance(rule, int) else rule.needs_all_rows(),
+        )
+        problem = read_for(self, X, given, Squared(), in_memory_for)
+        with progress_bar(self.progress, type(self).__name__) as progress:
+            request = Request(
+                penalty, factors=read_factors(None, problem.dictionary), progress=progress
+            )
+            selection = _select(rule, problem, request)
+        self._store(Fitted.of(selection.problem, selection.path, selection.index))
+        self.size_ = selection.index
+        if selection.cv is not None:
+            self.cv_ = selection.cv
+        if selection.ic is not None:
+            self.ic_ = selection.ic
+        return self
+
+    def predict(self, X: Any, size: int | str | None = None, *, absorb: Any = None) -> Any:
+        """Predict at the chosen size, or at "min", "1se" or any size on the path.
+
+        A model with fixed effects needs `absorb`, unless they came from a column of X.
+        """
+        largest = len(self._model.path.alphas) - 1
+        if isinstance(size, str):
+            require_choice("size, unless it is a number,", size, ("min", "1se"))
+            if not hasattr(self, "cv_"):
+                raise ValueError(f"size={size!r} needs a model that was cross-validated")
+        elif size is not None and require_count("size", size, 0) > largest:
+            raise ValueError(f"size={size} is not on the path, which ends at {largest}")
+        return self._predict(X, size, self._model.loss.predict, absorb)
+
+    def _search(self) -> str:
+        raise NotImplementedError
+
+
+@public
+@dataclass(eq=False, repr=False, kw_only=True)
+class Stepwise(SubsetModel):
+    """Adds, at each step, the term that lowers the residual sum of squares most.
+
+    Parameters
+    ----------
+    direction : "forward" or "both"
+        With "both", each step is followed by adding the best term and dropping the least useful,
+        for as long as that improves the fit.
+    """
+
+    direction: str = "forward"
+
+    def _search(self) -> str:
+        return require_choice("direction", self.direction, ("forward", "both"))
+
+
+@public
+@dataclass(eq=False, repr=False, kw_only=True)
+class BestSubset(SubsetModel):
+    """The subset of each size with the least residual sum of squares, among up to 40 terms."""
+
+    def _search(self) -> str:
+        return "best"
+
+
+def _select(rule: int | CV | IC, problem: Problem, request: Request) -> Selection:
+    if not isinstance(rule, int):
+        return rule.select(solve, problem, [request])
+    path = solve(problem, replace(request, max_terms=rule)).path
+    if len(path.alphas) <= rule:
+        raise ValueError(
+            f"size={rule} is too large: only {len(path.alphas) - 1} term(s) can be added, "
+            f"given {problem.n_rows} sample(s) and the terms that depend on others"
+        )
+    return Selection(problem, request, path, rule)
+
+
+def _read_size(size: object) -> int | CV | IC:
+    if isinstance(size, CV) and size.alphas is not None:
+        raise ValueError("CV(alphas=...) has no meaning for size: every size is tried, from 0 up")
+    if isinstance(size, CV | IC):
+        return size
+    if isinstance(size, Integral):
+        return require_count("size", size, 0)
+    name = require_choice("size, unless it is a whole number, CV or IC,", size, ("cv", *CRITERIA))
+    return CV() if name == "cv" else IC(name)

@@ -1,0 +1,125 @@
+"""What is asked of a solver, and what it answers."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.exceptions import ConvergenceWarning
+
+from riata.penalties import LASSO, Penalty
+from riata.results.path import Path
+from riata.support.progress import Progress
+from riata.support.types import Floats, Ints
+
+
+@dataclass(frozen=True)
+class Request:
+    """The penalty, the alphas and the accuracy. Arrays run over terms."""
+
+    penalty: Penalty = LASSO
+    square_root: bool = False
+    standardize: bool = True
+    post: bool = False
+    tol: float = 1e-4
+    max_iter: int = 10_000
+    alphas: Floats | None = None
+    """From the largest down; None for the automatic grid."""
+    max_terms: int | None = None
+    """The automatic grid stops once it has selected more terms than this."""
+    factors: Floats | None = None
+    bounds: tuple[Floats, Floats] | None = None
+    fold_factors: Sequence[Floats] = ()
+    """Each fold's own factors, where they are learnt from its rows."""
+    criterion: Callable[[Floats], Floats] | None = None
+    """If a criterion is to choose: what it charges for each number of degrees of freedom."""
+    progress: Progress | None = None
+
+    @property
+    def is_unpenalised(self) -> bool:
+        return self.alphas is not None and not self.alphas.any()
+
+    def at(self, alpha: float) -> Request:
+        return replace(self, alphas=np.array([alpha], dtype=np.float64))
+
+    def factors_of(self, n_terms: int, fold: int | None = None) -> Floats:
+        """The penalty factors of a fold, or of the fit on all rows. Not to be written to."""
+        if fold is not None and self.fold_factors:
+            return self.fold_factors[fold]
+        return np.ones(n_terms) if self.factors is None else self.factors
+
+    def units(self, deviations: Floats) -> Floats:
+        """What the penalty multiplies each coefficient by."""
+        return deviations if self.standardize else np.ones(len(deviations))
+
+    def divide_terms(self, deviations: Floats, fold: int | None = None) -> tuple[Ints, Ints]:
+        """The unpenalised terms and the penalised ones, without those that cannot be used."""
+        factors = self.factors_of(len(deviations), fold)
+        is_usable = (deviations > 0) & np.isfinite(factors)
+        return np.flatnonzero(is_usable & (factors == 0)), np.flatnonzero(is_usable & (factors > 0))
+
+    def restricted(self, terms: Ints) -> Request:
+        """The same request for a problem that has only these terms."""
+        return replace(
+            self,
+            factors=None if self.factors is None else self.factors[terms],
+            bounds=None if self.bounds is None else (self.bounds[0][terms], self.bounds[1][terms]),
+            penalty=self.penalty.restricted(terms),
+            fold_factors=[factors[terms] for factors in self.fold_factors],
+        )
+
+
+class Fold(NamedTuple):
+    """A fold's held-out loss at each alpha, the weight that was scored, and its violations."""
+
+    losses: Floats
+    weight: float
+    kkt: Floats
+
+
+@dataclass(frozen=True)
+class Paths:
+    """The path on all rows and, as folds by alphas, the held-out losses and the violations."""
+
+    path: Path
+    fold_losses: Floats
+    fold_kkt: Floats
+    fold_weights: Floats
+
+    @classmethod
+    def of(cls, path: Path, folds: Sequence[Fold] = ()) -> Paths:
+        shape = len(folds), len(path.alphas)
+        losses, kkt = (np.reshape([fold[k] for fold in folds], shape) for k in (0, 2))
+        return cls(path, losses, kkt, np.array([fold.weight for fold in folds]))
+
+    @classmethod
+    def from_native(cls, answer: dict[str, Any], n_terms: int) -> Paths:
+        alphas, arrays = answer["alphas"], (answer["coefs"], answer["terms"], answer["starts"])
+        names = "intercepts", "losses", "kkt", "iterations", "saturated"
+        path = Path(
+            alphas, sp.csr_array(arrays, (len(alphas), n_terms)), *(answer[name] for name in names)
+        )
+        path = replace(path, deviations=answer["deviations"] if len(answer["deviations"]) else None)
+        return cls(path, answer["fold_losses"], answer["fold_kkt"], answer["fold_weights"])
+
+    def widened(self, terms: Ints, n_terms: int) -> Paths:
+        """The paths of a problem that was restricted to `terms`, over all terms."""
+        return replace(self, path=self.path.widened(terms, n_terms))
+
+    def warn_if_unconverged(self, tol: float) -> None:
+        kkt = np.concatenate([self.fold_kkt, self.path.kkt[None]])
+        if kkt.max(initial=0) <= tol:
+            return
+        fit, index = np.unravel_index(np.argmax(kkt), kkt.shape)
+        where = f"fold {fit}" if fit < len(self.fold_kkt) else "all rows"
+        warnings.warn(
+            f"The solver did not converge at {np.sum(~(kkt <= tol).all(axis=0))} alpha(s). The "
+            f"worst is alpha={self.path.alphas[index]:.6g} on {where}, with a KKT violation of "
+            f"{kkt[fit, index]:.2g} against tol={tol:g}. Raise max_iter or tol",
+            ConvergenceWarning,
+            stacklevel=2,
+        )

@@ -1,0 +1,1 @@
+"""What every other part needs: checks of parameters, limits, threads and progress."""

@@ -1,0 +1,175 @@
+//! A block of rows as a Python object, and the questions and answers that travel to and from one.
+
+use std::sync::Arc;
+
+use numpy::{PyArray1, PyReadonlyArray2, PyUntypedArrayMethods};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyType};
+use riata_core::block::{self, Answer, Question, Split};
+use riata_core::loss::{self, Curvature, Loss, Metric};
+
+use crate::arrays::{Given, Matrix, Variables, Vector, lend, matrix};
+use crate::design::Design;
+use crate::execute::exception;
+
+/// `riata.losses.Loss`.
+#[derive(FromPyObject)]
+pub struct LossName {
+    name: String,
+    parameters: Vec<f64>,
+}
+
+impl LossName {
+    pub fn loss(&self) -> PyResult<Arc<dyn Loss>> {
+        loss::named(&self.name, &self.parameters).map_err(exception)
+    }
+}
+
+#[pyfunction]
+pub fn inverse_link<'py>(
+    py: Python<'py>,
+    loss: LossName,
+    predictor: Given,
+) -> PyResult<Vector<'py>> {
+    let mut values = predictor.as_array().to_vec();
+    loss.loss()?.link().invert(&mut values);
+    Ok(PyArray1::from_vec(py, values))
+}
+
+#[pyclass(frozen, module = "riata._core")]
+pub struct Block {
+    design: Py<Design>,
+    pub loss: Arc<dyn Loss>,
+    y: &'static [f64],
+    weights: &'static [f64],
+    offset: Option<&'static [f64]>,
+    levels: Vec<&'static [u32]>,
+    n_levels: usize,
+    splits: Vec<Split<'static>>,
+    _arrays: Vec<Py<PyAny>>,
+}
+
+/// `riata.data.rows.Rows`.
+#[derive(FromPyObject)]
+struct Rows<'py> {
+    design: Py<Design>,
+    loss: LossName,
+    y: PyReadonlyArray2<'py, f64>,
+    weights: Given<'py>,
+    offset: Option<Given<'py>>,
+    levels: Vec<Given<'py, u32>>,
+    n_levels: usize,
+    metric: Option<PyReadonlyArray2<'py, f64>>,
+}
+
+impl Block {
+    pub fn inner(&self) -> block::Block<'_> {
+        let mut block = block::Block::new(&self.design().inner, &*self.loss, self.y, self.weights);
+        (block.offset, block.levels) = (self.offset, &self.levels);
+        (block.n_levels, block.splits) = (self.n_levels, &self.splits);
+        block
+    }
+
+    pub fn design(&self) -> &Design {
+        self.design.get()
+    }
+}
+
+#[pymethods]
+impl Block {
+    #[new]
+    fn new(rows: Rows, splits: Vec<(Given<u32>, Option<Given<u32>>)>) -> PyResult<Self> {
+        let mut owners = Vec::new();
+        let mut split = |(test, train): &(Given<u32>, Option<Given<u32>>)| {
+            let train = train.as_ref().map(|train| lend(train, &mut owners)).transpose()?;
+            Ok(Split { test: lend(test, &mut owners)?, train })
+        };
+        let splits = splits.iter().map(&mut split).collect::<PyResult<_>>()?;
+        let has_metric =
+            rows.metric.as_ref().is_none_or(|own| own.shape() == [rows.weights.len(); 2]);
+        if !(rows.y.is_fortran_contiguous() && has_metric) {
+            return Err(PyValueError::new_err(
+                "y must be stored by column, and a metric be square",
+            ));
+        }
+        let block = Self {
+            loss: match &rows.metric {
+                Some(metric) => Arc::new(Metric(metric.as_slice()?.to_vec().into())),
+                None => rows.loss.loss()?,
+            },
+            y: lend(&rows.y, &mut owners)?,
+            weights: lend(&rows.weights, &mut owners)?,
+            offset: rows.offset.map(|offset| lend(&offset, &mut owners)).transpose()?,
+            levels: rows
+                .levels
+                .iter()
+                .map(|own| lend(own, &mut owners))
+                .collect::<PyResult<_>>()?,
+            n_levels: rows.n_levels,
+            splits,
+            design: rows.design,
+            _arrays: owners,
+        };
+        block.inner().validate().map_err(exception)?;
+        Ok(block)
+    }
+
+    fn answer(&self, py: Python, questions: &Questions) -> PyResult<Answers> {
+        let (block, design) = (self.inner(), self.design());
+        let execution = design.execution(design.inner.n_terms().saturating_mul(16));
+        execution.run(py, || block.answer(&questions.0)).map(Answers)
+    }
+
+    fn values<'py>(&self, py: Python<'py>, variables: Variables) -> PyResult<Matrix<'py>> {
+        let block = self.inner();
+        let variables =
+            variables.read(block.design.n_terms() + block.y_columns().len(), self.n_levels)?;
+        let rows: Vec<u32> = (0..block.n_rows() as u32).collect();
+        let execution = self.design().execution(variables.terms.len());
+        let values = execution.run(py, || variables.on(&block).values(&rows))?;
+        matrix(py, values, [rows.len(), variables.count()])
+    }
+
+    fn derivatives<'py>(&self, py: Python<'py>, predictor: Given) -> PyResult<[Vector<'py>; 2]> {
+        let (block, mut predictor) = (self.inner(), self.design().by_row(&predictor)?.to_vec());
+        block.add_offset(&mut predictor);
+        let (ones, mut residual) = (Arc::new(vec![1.0; predictor.len()]), predictor.clone());
+        block.objective().evaluate(&ones, &predictor, &mut residual);
+        let Curvature::Diagonal(curvature) = block.objective().curvature(&ones, &predictor, 0.0)
+        else {
+            return Err(PyValueError::new_err("this loss couples its rows or its outputs"));
+        };
+        Ok([PyArray1::from_vec(py, residual), PyArray1::from_slice(py, &curvature)])
+    }
+}
+
+/// A class that Python only passes on, and pickles when a pass runs on a cluster.
+macro_rules! parcel {
+    ($name:ident($content:ty) { $($methods:tt)* }) => {
+        #[pyclass(frozen, module = "riata._core")]
+        pub struct $name(pub Vec<$content>);
+
+        #[pymethods]
+        impl $name {
+            #[new]
+            fn new(bytes: &[u8]) -> PyResult<Self> {
+                postcard::from_bytes(bytes).map(Self).map_err(|error| PyValueError::new_err(error.to_string()))
+            }
+
+            fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, PyType>, (Bound<'py, PyBytes>,))> {
+                let bytes = postcard::to_allocvec(&self.0).map_err(|error| PyValueError::new_err(error.to_string()))?;
+                Ok((py.get_type::<Self>(), (PyBytes::new(py, &bytes),)))
+            }
+
+            $($methods)*
+        }
+    };
+}
+
+parcel!(Questions(Question) {});
+parcel!(Answers(Answer) {
+    fn merged(&self, py: Python, other: &Self) -> Self {
+        py.detach(|| Self(self.0.iter().zip(&other.0).map(|(a, b)| a.merged(b)).collect()))
+    }
+});

@@ -1,0 +1,431 @@
+//! A sample whose rows are in memory, where it can keep its columns and its residual.
+
+mod bound;
+mod lane_data;
+mod passes;
+mod sweeps;
+
+use std::sync::Arc;
+
+use bound::Bound;
+use passes::{Passes, Work};
+use sweeps::{Descent, Slot};
+
+use super::screen::Screen;
+use super::{Check, Data, Pass, Scales, Source, Standardisation, Survey, Trial, Weighting};
+use crate::block::{Block, Columns};
+use crate::design::{Centred, ROUGH_ERROR, dots};
+use crate::linalg::vector::{add_scaled, dot, multiply, sum, update};
+use crate::linalg::{Gram, Lanes, Wide};
+use crate::loss::Curvature;
+use crate::penalty::{Shape, Task, TermPenalty, settle};
+use crate::runtime::memory::{expect_scratch, require};
+use crate::{Result, runtime};
+
+/// Past this, a rough scan's error would leave too many terms in doubt.
+const LARGEST_ROUGH_SIZE: f64 = 16.0;
+/// What a sample keeps for each row and for each term, and what it may take besides for a moment.
+const BYTES_PER_ROW: usize = 96;
+const BYTES_PER_TERM: usize = 48;
+const SCRATCH_PER_ROW: usize = 128;
+
+pub struct InMemory<'a> {
+    block: &'a Block<'a>,
+    weighting: Weighting<'a>,
+    standardisation: Standardisation,
+    /// For a quadratic loss: centred y, and the curvature.
+    quadratic: Option<(Vec<f64>, Curvature)>,
+
+    terms: Vec<usize>,
+    columns: Columns<'a>,
+    centres: Vec<f64>,
+    scales: Vec<f64>,
+    work: Work,
+
+    /// The linear predictor with its offset; for a quadratic loss, the errors.
+    predictor: Vec<f64>,
+    residual: Vec<f64>,
+    /// The last result of residual updates, and its linear predictor.
+    swept: Option<(Vec<f64>, Vec<f64>)>,
+    /// Whether residual updates led to the present point. A scan then costs no more than the
+    /// gradient of the working set, and is kept.
+    is_swept: bool,
+    scanned: Option<Vec<f64>>,
+
+    passes: Arc<Passes<'a>>,
+    seat: usize,
+    screen: Screen,
+    /// One for each output, unless scans are too cheap to avoid.
+    bounds: Vec<Bound>,
+    /// The most doubtful terms that are cheaper to check one by one than by a scan.
+    doubt_limit: usize,
+    /// A rough scan's error in a gradient, per unit of the residual's norm. `None` if too large.
+    rough_error: Option<f64>,
+}
+
+impl<'a> InMemory<'a> {
+    /// How many samples gain from sharing their passes.
+    pub fn batch_size(block: &Block) -> usize {
+        if block.design.scan_is_traffic() { Wide::COUNT } else { 1 }
+    }
+
+    /// Fails unless there is room for this many samples at once.
+    pub fn require_room(block: &Block, n_samples: usize) -> Result<()> {
+        let n_outputs = block.loss.n_outputs();
+        let (n_rows, n_terms) = (n_outputs * block.n_rows(), n_outputs * block.design.n_terms());
+        expect_scratch(SCRATCH_PER_ROW * n_rows + 16 * n_terms, "The rows of a fit")?;
+        let each = BYTES_PER_ROW * n_rows + BYTES_PER_TERM * n_terms;
+        require(each.saturating_mul(n_samples), "The rows and terms of all folds")
+    }
+
+    pub fn open(
+        source: &Source,
+        block: &'a Block<'a>,
+        samples: &[usize],
+    ) -> Result<(Vec<Self>, Pass<'a>)> {
+        let scales = source.scales(samples)?;
+        let weighting = |(&sample, own)| Weighting::new(block, sample, own, source.intercept);
+        let weightings: Vec<Weighting> = samples.iter().zip(&scales).map(weighting).collect();
+        let weights = weightings.iter().map(|own| Arc::clone(&own.weights)).collect();
+        let passes = Arc::new(Passes::new(block.design, weights));
+        let each = weightings.into_iter().zip(scales).enumerate();
+        let data = runtime::map(each, |(seat, (weighting, scales))| {
+            Self::new(source, block, weighting, scales, (Arc::clone(&passes), seat))
+        })?;
+        Ok((data, Arc::new(move || passes.serve())))
+    }
+
+    fn new(
+        source: &Source,
+        block: &'a Block<'a>,
+        weighting: Weighting<'a>,
+        scales: Scales,
+        (passes, seat): (Arc<Passes<'a>>, usize),
+    ) -> Result<Self> {
+        let (design, Scales { centres, deviations, .. }) = (block.design, &scales);
+        let mut quadratic = None;
+        if block.loss.is_quadratic() {
+            let centred = |(y, k): (&[f64], usize)| weighting.centred(y, centres[k], deviations[k]);
+            let y =
+                block.y_columns().zip(source.y_terms()).map(centred).collect::<Result<Vec<_>>>()?;
+            quadratic =
+                Some((y.concat(), block.objective().curvature(&weighting.weights, &[], 0.0)));
+        }
+        let in_range = deviations[..source.n_terms].iter().all(|&own| own == 0.0 || own > 1e-20);
+        let is_rough =
+            design.has_rough_scan() && scales.largest_size < LARGEST_ROUGH_SIZE && in_range;
+        let (means, n_outputs) = (&scales.centres[source.n_terms..], block.loss.n_outputs());
+        Ok(Self {
+            block,
+            weighting,
+            standardisation: Standardisation::new(
+                source,
+                scales.deviations,
+                means,
+                scales.mean_offset,
+            ),
+            quadratic,
+            terms: Vec::new(),
+            columns: Columns::new(design, n_outputs),
+            centres: Vec::new(),
+            scales: Vec::new(),
+            work: Work::default(),
+            predictor: vec![0.0; n_outputs * block.n_rows()],
+            residual: vec![0.0; n_outputs * block.n_rows()],
+            swept: None,
+            is_swept: false,
+            scanned: None,
+            doubt_limit: design.terms_worth_a_scan(passes.n_seats()),
+            passes,
+            seat,
+            screen: Screen::default(),
+            bounds: Vec::new(),
+            rough_error: is_rough.then_some(ROUGH_ERROR * scales.largest_size),
+        })
+    }
+
+    /// The residual, made to sum to 0 if there is an intercept. Terms then need no exact centres.
+    fn balanced_residual(&self) -> Vec<f64> {
+        let mut residual = self.residual.clone();
+        for own in residual
+            .chunks_mut(self.block.n_rows())
+            .filter(|_| self.standardisation.fits_intercepts)
+        {
+            add_scaled(own, -sum(own), &self.weighting.weights);
+        }
+        residual
+    }
+
+    /// The gradient of all terms, and whether it came from a rough scan.
+    async fn scan(&self, residual: &[f64], may_be_rough: bool) -> (Vec<f64>, bool) {
+        let (mut sums, is_rough) =
+            self.passes.scan(self.seat, residual.to_vec(), may_be_rough).await;
+        let design = self.block.design;
+        if !self.weighting.has_intercept {
+            for (sums, own) in
+                sums.chunks_mut(design.n_terms().max(1)).zip(residual.chunks(design.n_rows()))
+            {
+                add_scaled(sums, sum(own), design.shifts());
+            }
+        }
+        multiply(&mut sums, &self.standardisation.inverse_scales);
+        (sums, is_rough)
+    }
+
+    /// Tells the bounds of the scan that the screen has just observed. Returns its error.
+    fn anchor(&mut self, residual: &[f64], error: f64) -> f64 {
+        let (n_rows, n_terms) = (self.block.n_rows(), self.block.design.n_terms().max(1));
+        let outputs = residual.chunks(n_rows).zip(self.screen.gradient.chunks(n_terms));
+        let add =
+            |(bound, (residual, gradient)): (&mut Bound, _)| bound.add(residual, gradient, error);
+        self.bounds.iter_mut().zip(outputs).map(add).fold(0.0, f64::max)
+    }
+
+    /// Gives the screen an estimate of the gradient, and returns how far off it may be.
+    fn estimate(&mut self, residual: &[f64]) -> f64 {
+        let (n_rows, n_terms) = (self.block.n_rows(), self.block.design.n_terms().max(1));
+        let outputs = residual.chunks(n_rows).zip(self.screen.gradient.chunks_mut(n_terms));
+        let estimate =
+            |(bound, (residual, gradient)): (&Bound, _)| bound.estimate(residual, gradient);
+        self.bounds.iter().zip(outputs).map(estimate).fold(0.0, f64::max)
+    }
+}
+
+/// The gradient of some terms, one by one, from a balanced residual.
+fn gradient_of(
+    block: &Block,
+    scales: &[f64],
+    is_centred: bool,
+    residual: &[f64],
+    terms: &[usize],
+) -> Result<Vec<f64>> {
+    let (design, mut gradient) = (block.design, Vec::with_capacity(terms.len()));
+    let n_terms = design.n_terms();
+    for run in terms.chunk_by(|a, b| a / n_terms == b / n_terms) {
+        let own: Vec<usize> = run.iter().map(|term| term % n_terms).collect();
+        design.require_columns(&own)?;
+        let centred = |&term: &usize| Centred {
+            column: design.column(term),
+            centre: if is_centred { design.shifts()[term] } else { 0.0 },
+        };
+        let residual = &residual[run[0] / n_terms * design.n_rows()..][..design.n_rows()];
+        gradient.extend(dots(&own.iter().map(centred).collect::<Vec<_>>(), residual, 0.0)?);
+    }
+    gradient.iter_mut().zip(terms).for_each(|(sum, &term)| *sum *= scales[term]);
+    Ok(gradient)
+}
+
+impl Data for InMemory<'_> {
+    type Curvature = Curvature;
+
+    fn standardisation(&self) -> &Standardisation {
+        &self.standardisation
+    }
+
+    fn centres(&self) -> &[f64] {
+        &self.centres
+    }
+
+    async fn admit(&mut self, terms: &[usize]) -> Result<Vec<f64>> {
+        let (first, design, weighting) = (self.terms.len(), self.block.design, &self.weighting);
+        let own = terms.iter().filter(|&&term| term < self.standardisation.inverse_scales.len());
+        design.require_columns(&own.map(|term| term % design.n_terms()).collect::<Vec<_>>())?;
+        for &term in terms {
+            self.columns.push(term, |column| match weighting.has_intercept {
+                true => Centred::on_mean(column, &weighting.weights),
+                false => Centred { column, centre: 0.0 },
+            });
+            let column = self.columns.get(self.centres.len());
+            self.work.add(column);
+            self.centres.push(column.centre);
+            self.scales.push(self.standardisation.of(term));
+        }
+        self.terms.extend(terms);
+        self.screen.retire(terms);
+        let mut gradient = self.columns.dots(first, &self.residual)?;
+        multiply(&mut gradient, &self.scales[first..]);
+        Ok(gradient)
+    }
+
+    async fn move_to(&mut self, coefs: &[f64]) -> Result<f64> {
+        let swept = self.swept.take().filter(|swept| swept.0 == coefs);
+        (self.is_swept, self.scanned) = (swept.is_some(), None);
+        if let Some((_, predictor)) = swept {
+            self.predictor = predictor;
+        } else {
+            let mut raw = coefs.to_vec();
+            multiply(&mut raw, &self.scales);
+            self.columns.combine(&raw, &mut self.predictor)?;
+        }
+        let Some((y, curvature)) = &self.quadratic else {
+            self.block.add_offset(&mut self.predictor);
+            let weights = &self.weighting.weights;
+            return Ok(self.block.objective().evaluate(
+                weights,
+                &self.predictor,
+                &mut self.residual,
+            ));
+        };
+        update(&mut self.predictor, [y], |fitted, [y]| y - fitted);
+        let n_rows = self.block.n_rows();
+        for (errors, residual) in
+            self.predictor.chunks_mut(n_rows).zip(self.residual.chunks_mut(n_rows))
+        {
+            self.weighting.centre(errors)?;
+            residual.copy_from_slice(errors);
+            curvature.apply(residual);
+        }
+        Ok(0.5 * dot(&self.predictor, &self.residual))
+    }
+
+    async fn gradient(&mut self) -> Result<Vec<f64>> {
+        if !self.is_swept {
+            let mut gradient = self.columns.dots(0, &self.residual)?;
+            multiply(&mut gradient, &self.scales);
+            return Ok(gradient);
+        }
+        let all = self.scan(&self.balanced_residual(), false).await.0;
+        let of_slot = |&term: &usize| all.get(term).copied().unwrap_or_else(|| sum(&self.residual));
+        let gradient = self.terms.iter().map(of_slot).collect();
+        self.scanned = Some(all);
+        Ok(gradient)
+    }
+
+    fn curvature(&self) -> Curvature {
+        let (weights, floor) = (&self.weighting.weights, self.standardisation.least_curvature());
+        self.block.objective().curvature(weights, &self.predictor, floor)
+    }
+
+    async fn extend(&mut self, hessian: &mut Gram, at: &Curvature) -> Result<()> {
+        let project = |_, values: &mut [f64]| self.weighting.centre(values);
+        let is_projected = self.weighting.effects.is_some();
+        let at_once = self.columns.rows_at_once(is_projected);
+        while hessian.size() < self.terms.len() {
+            runtime::checkpoint()?;
+            let new = hessian.size()..self.terms.len().min(hessian.size() + at_once);
+            require(16 * new.len() * new.end, "The working set's Gram matrix")?;
+            let mut rows =
+                self.columns.hessian(new.clone(), at, is_projected.then_some(&project))?;
+            for (slot, &scale) in self.scales[..new.end].iter().enumerate() {
+                let own = [&self.scales[new.clone()]];
+                update(rows.col_as_slice_mut(slot), own, move |entry, [own]| entry * scale * own);
+            }
+            hessian.append(rows.as_ref())?;
+        }
+        Ok(())
+    }
+
+    async fn descend(
+        &mut self,
+        shape: Shape,
+        task: Task<'_>,
+        coefs: &[f64],
+    ) -> Result<Option<(Vec<f64>, usize)>> {
+        let is_plain = self.weighting.effects.is_none() && self.block.loss.n_outputs() == 1;
+        if !(is_plain && self.block.loss.is_row_wise() && self.passes.may_sweep(self.work)) {
+            return Ok(None);
+        }
+        let Curvature::Diagonal(curvature) = self.curvature() else { return Ok(None) };
+        let first = usize::from(self.standardisation.fits_intercepts);
+        let slot = |slot: usize| {
+            let (own, scale) = (&task.slots.coordinates[slot], self.scales[slot]);
+            Slot {
+                term: own.term,
+                centre: self.centres[slot],
+                bounds: (own.low * scale, own.high * scale),
+                coef: coefs[slot] * scale,
+                guess: task.guess.unwrap_or(coefs)[slot] * scale,
+                strength: task.slots.alpha * own.factor,
+                unit: own.unit / scale,
+                strictness: scale / task.slots.tolerances[slot],
+            }
+        };
+        // The intercept takes its own Newton step first.
+        let mut residual = self.residual.clone();
+        let rise = if first > 0 { sum(&residual) / sum(&curvature) } else { 0.0 };
+        add_scaled(&mut residual, -rise, &curvature);
+        let descent = Descent {
+            shape,
+            is_quadratic: self.standardisation.is_quadratic,
+            is_centred: self.weighting.has_intercept,
+            budget: task.budget,
+            work: self.work,
+            slots: (first..coefs.len()).map(slot).collect(),
+            residual,
+            curvature,
+        };
+        let Some(mut swept) = self.passes.descend(self.seat, descent).await else {
+            return Ok(None);
+        };
+        let mut moved = coefs.to_vec();
+        for ((slot, coef), raw) in moved.iter_mut().enumerate().skip(first).zip(swept.coefs) {
+            let own = &task.slots.coordinates[slot];
+            *coef = settle(raw / self.scales[slot], (own.low, own.high));
+        }
+        if first > 0 {
+            moved[0] += rise + swept.intercept_change;
+            let intercept = moved[0];
+            update(&mut swept.predictor, [], move |value, []| value + intercept);
+        }
+        self.swept = Some((moved.clone(), swept.predictor));
+        Ok(Some((moved, swept.n_sweeps)))
+    }
+
+    async fn survey(
+        &mut self,
+        penalty: &TermPenalty<'_>,
+        inspect: impl FnOnce(&[f64]) -> Option<f64> + Send,
+    ) -> Result<Survey> {
+        let (residual, spread) = (self.balanced_residual(), self.standardisation.spread);
+        let gradient = self.scan(&residual, false).await.0;
+        let survey =
+            self.screen.start(penalty, &self.standardisation, &self.terms, &gradient, inspect)?;
+        if self.doubt_limit > 0 && spread > 0.0 {
+            let bound = |_| Bound::new(&self.weighting.weights, spread);
+            self.bounds = (0..self.block.loss.n_outputs()).map(bound).collect();
+            self.anchor(&residual, 0.0);
+        }
+        Ok(survey)
+    }
+
+    fn likely(&self, penalty: &TermPenalty, alpha: f64, limit: usize) -> Vec<usize> {
+        self.screen.likely(penalty, alpha, limit)
+    }
+
+    async fn check(
+        &mut self,
+        penalty: &TermPenalty<'_>,
+        trials: &[Trial],
+        limit: usize,
+    ) -> Result<Vec<Check>> {
+        let (alpha, residual) = (trials[0].alpha, self.balanced_residual());
+        self.screen.advance(alpha);
+        let mut doubtful = None;
+        if self.scanned.is_none() && !self.bounds.is_empty() {
+            let margin = self.estimate(&residual);
+            doubtful = self.screen.doubtful(penalty, margin, self.doubt_limit);
+        }
+        let (mut exact, may_be_rough) =
+            (None, self.rough_error.is_some() && !self.bounds.is_empty());
+        if doubtful.is_none() {
+            let (gradient, is_rough) = match self.scanned.take() {
+                Some(gradient) => (gradient, false),
+                None => self.scan(&residual, may_be_rough).await,
+            };
+            self.screen.observe(&gradient);
+            let margin =
+                self.anchor(&residual, self.rough_error.filter(|_| is_rough).unwrap_or(0.0));
+            doubtful =
+                self.screen.doubtful(penalty, if is_rough { margin } else { 0.0 }, usize::MAX);
+            exact = (!is_rough).then_some(gradient);
+        }
+        let (scales, is_centred) =
+            (&self.standardisation.inverse_scales, self.weighting.has_intercept);
+        let exact = |terms: &[usize]| match &exact {
+            Some(gradient) => Ok(terms.iter().map(|&term| gradient[term]).collect()),
+            None => gradient_of(self.block, scales, is_centred, &residual, terms),
+        };
+        let sizes = (limit, limit.max(self.doubt_limit));
+        Ok(vec![self.screen.check(penalty, doubtful.unwrap_or_default(), sizes, exact)?])
+    }
+}
