@@ -41,13 +41,28 @@ def simulate(n, p, seed=0, *, rho=0.5, density=1.0, noise=1.0):
     return X * rng.uniform(0.3, 3, p), y
 
 
+# For each loss: minus its slope in the linear predictor, and a draw of y at a standardised signal.
+RESIDUALS = {
+    "squared": lambda y, eta: y - eta,
+    "logistic": lambda y, eta: y - expit(eta),
+    "poisson": lambda y, eta: y - np.exp(eta),
+}
+DRAWS = {
+    "logistic": lambda rng, z: 1.0 * (rng.random(len(z)) < expit(2 * z)),
+    "poisson": lambda rng, z: 1.0 * rng.poisson(np.exp(0.7 * z)),
+}
+
+
+def loss_of(model):
+    named = {"LogisticLasso": "logistic", "PoissonLasso": "poisson"}
+    return named.get(type(model).__name__, getattr(model, "loss", "squared"))
+
+
 def respond(model, y, seed=0):
     """A response of the kind that `model` takes, from a continuous one."""
-    rng, z = np.random.default_rng(seed), (y - y.mean()) / y.std()
-    kind = type(model).__name__
-    if kind == "LogisticLasso":
-        return (rng.random(len(y)) < expit(2 * z)).astype(float)
-    return rng.poisson(np.exp(0.7 * z)).astype(float) if kind == "PoissonLasso" else y
+    if (loss := loss_of(model)) == "squared":
+        return y
+    return DRAWS[loss](np.random.default_rng(seed), (y - y.mean()) / y.std())
 
 
 def demean(values, weights, levels):
@@ -115,10 +130,9 @@ def kkt_violations(
     assert not coefs[:, ~usable].any()
 
     eta = coefs @ Z.T + model.path_.intercepts[:, None] + offset
-    mean = {"LogisticLasso": expit, "PoissonLasso": np.exp}.get(kind, lambda eta: eta)(eta)
-    errors = y - mean
+    errors = RESIDUALS[loss_of(model)](y, eta)
     parts = np.abs(coefs) @ np.abs(Z.T) + np.abs(model.path_.intercepts[:, None])
-    parts = np.abs(y) + parts * (mean if kind == "PoissonLasso" else 1)
+    parts = np.abs(y) + parts * (np.exp(eta) if loss_of(model) == "poisson" else 1)
     noise = rounding * np.sqrt(parts**2 @ w)[:, None]
     unit = alphas if unit is None else np.broadcast_to(unit, len(alphas))[:, None]
     drift = np.maximum(np.abs(errors @ w)[:, None] - noise, 0) * model.fit_intercept

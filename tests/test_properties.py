@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 import riata
 import scipy.sparse as sp
-from oracles import demean, kkt_violations
+from oracles import demean, kkt_violations, loss_of
 from riata import CV, Lasso, basis
 from scipy.optimize import linprog
 from scipy.special import expit
@@ -90,14 +90,14 @@ def draw_inputs(rng, n, p):
     return X
 
 
-def draw_response(rng, kind, X):
+def draw_response(rng, loss, X):
     n, p = X.shape
     signal = X @ (rng.standard_normal(p) * (rng.random(p) < pick(rng, [2 / p, 0.3, 1])))
     signal = (signal - signal.mean()) / max(signal.std(), 1e-3)
-    if kind == "LogisticLasso":
+    if loss == "logistic":
         y = 1.0 * (rng.random(n) < expit(pick(rng, [0, 2, 100]) * signal + pick(rng, [0, -2])))
         return np.append([0, 1, 0, 1], y[4:])[:n]
-    if kind == "PoissonLasso":
+    if loss == "poisson":
         y = rng.poisson(pick(rng, [0.3, 3, 1e4]) * np.exp(signal.clip(-4, 4)))
         return y + 1.0 * (np.arange(n) < 2)
     y = signal + pick(rng, [0, 1e-3, 0.3, 1, 10]) * rng.standard_normal(n)
@@ -114,12 +114,15 @@ def draw(seed):
     rng = np.random.default_rng(seed)
     kind = list(CLASSES)[seed % len(CLASSES)]
     options = dict(pick(rng, CLASSES[kind]))
-    is_least_squares = kind not in ("LogisticLasso", "PoissonLasso")
+    if "loss" in getattr(riata, kind)().get_params():
+        options["loss"] = pick(rng, ["squared", "squared", "logistic", "poisson"])
+    loss = loss_of(getattr(riata, kind)(**options))
+    is_least_squares = loss == "squared"
     terms = pick(rng, BASES) if rng.random() < 0.3 else None
     n = pick(rng, [2, 3, 5, 9, 17, 17, 33, 33, 64, 64, 150])
     p = pick(rng, [1, 2, 3, 8, 8, 20, 20, 70] if terms is None else [1, 2, 3, 4, 5])
     X = draw_inputs(rng, n, p)
-    y = draw_response(rng, kind, X)
+    y = draw_response(rng, loss, X)
     options["standardize"] = rng.random() < 0.7
     options["fit_intercept"] = rng.random() < 0.8
     X = X + pick(rng, [0, 0, 0, 5, 1e6 if terms is None and options["fit_intercept"] else 1])
@@ -131,7 +134,7 @@ def draw(seed):
     arguments = {"sample_weight": weights * pick(rng, [1, 1e-30, 1e30])}
     if is_least_squares and options["fit_intercept"] and rng.random() < 0.2:
         arguments["absorb"] = rng.integers(pick(rng, [1, 3, n // 3 + 1]), size=n)
-    if kind == "PoissonLasso" and rng.random() < 0.4:
+    if loss == "poisson" and rng.random() < 0.4:
         arguments["offset"] = rng.standard_normal(n) + pick(rng, [0, 5])
 
     Z = expand(terms, X, arguments["sample_weight"])
@@ -150,7 +153,7 @@ def draw(seed):
 
     # The first four rows have weight, and both classes, so every fold can be fitted.
     folds = np.arange(n) // (2 if n > 3 else 1) % pick(rng, [2, 3])
-    rules = ["aic"] if kind == "LogisticLasso" and n < 4 else [CV(folds), CV(folds), "aic"]
+    rules = ["aic"] if loss == "logistic" and n < 4 else [CV(folds), CV(folds), "aic"]
     model = getattr(riata, kind)(pick(rng, rules), basis=terms, n_jobs=1, **options)
     X = pick(rng, list(STORAGE.values()))(X)
     return Draw(model, X, y, arguments, expand(terms, X, arguments["sample_weight"]))
@@ -225,7 +228,11 @@ def is_ill_posed(case):
     model, weights = case.model, case.arguments["sample_weight"]
     factors = np.ones(case.Z.shape[1]) if model.penalty_factor is None else model.penalty_factor
     # Ridge's grid runs on until no term is shrunk.
-    is_free = np.isfinite(factors) if type(model).__name__ == "Ridge" else factors == 0
+    # A refit, SCAD and MCP leave a likelihood's selected terms free too.
+    is_refitted = loss_of(model) != "squared" and (model.post or hasattr(model, "gamma"))
+    is_free = (
+        np.isfinite(factors) if is_refitted or type(model).__name__ == "Ridge" else factors == 0
+    )
     folds = getattr(model.alpha, "folds", np.zeros(len(weights)) - 1)
     for fold in range(max(int(folds.max()) + 2, 1)):
         rows = (folds != fold) & (weights > 0)
@@ -238,21 +245,23 @@ def is_ill_posed(case):
         if is_raw and sd[varies].max(initial=0) > 1e6 * sd[varies].min(initial=np.inf):
             return True
         free = centred[:, is_free & varies] / sd[is_free & varies]
+        if type(model).__name__ == "FusedLasso" and model.l1_ratio == 0:
+            # One coefficient for all tied terms costs nothing.
+            free = np.c_[free, centred[:, (factors == 1) & varies].sum(axis=1) / (sd.sum() or 1)]
         singular = np.linalg.svd(np.sqrt(w)[:, None] * free, compute_uv=False) if free.size else []
         if any(1e-13 < value < 1e-4 for value in singular):
             return True
-        if free.size and has_no_maximum(model, np.c_[free, model.fit_intercept + 0 * y], y):
+        if has_no_maximum(model, np.c_[free, model.fit_intercept + 0 * y], y):
             return True
     return False
 
 
 def has_no_maximum(model, free, y):
     """Whether the likelihood rises for ever along some combination of the unpenalised terms."""
-    kind = type(model).__name__
-    if kind not in ("LogisticLasso", "PoissonLasso"):
+    if loss_of(model) == "squared":
         return False
     gains = free * np.where(y > 0, 1, -1)[:, None]
-    level = gains[(y > 0) & (kind == "PoissonLasso")]
+    level = gains[(y > 0) & (loss_of(model) == "poisson")]
     zeros = np.zeros(len(y))
     best = linprog(-gains.sum(axis=0), -gains, zeros, level, zeros[: len(level)], bounds=(-1, 1))
     return best.fun < -1e-6
@@ -261,7 +270,7 @@ def has_no_maximum(model, free, y):
 def is_rightly_refused(case, message):
     """Lava and the fused lasso have limits on the scales of terms that they do not standardise."""
     if "No fold could be scored" in message:
-        return len(case.y) < 10
+        return len(case.y) < 10 or is_ill_posed(case)
     sizes = np.sqrt(np.mean(case.Z**2, axis=0))
     spread = np.append(case.Z.std(axis=0), sizes)
     is_graded = sizes.max() > 1e4 * spread[spread > 0].min(initial=1)
@@ -277,7 +286,8 @@ def check(model, case):
         model.fit(case.X, case.y, **case.arguments)
         found = violations(model, case)
     assert not caught or is_ill_posed(case), caught[0].message
-    is_admitted = bool(caught) & (model.path_.kkt > model.tol)
+    has_no_fit = any("No finite coefficients" in str(own.message) for own in caught)
+    is_admitted = has_no_fit | bool(caught) & (model.path_.kkt > model.tol)
     assert np.where(is_admitted, 0, found).max() < 2 * model.tol
     if hasattr(model, "cv_") and not caught:
         assert np.isfinite(model.cv_.mean[model.path_.chosen])

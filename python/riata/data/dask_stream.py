@@ -85,7 +85,7 @@ def _blocks(collection: Any) -> list[Any]:
         return list(whole_rows(collection).to_delayed().ravel())
     # Only a shuffle by tasks gives the same order in every pass, and to X as to y.
     expression = collection.expr
-    while step := next(filter(_unordered_parameters, expression.walk()), None):
+    while (step := next(filter(_unordered_parameters, expression.walk()), None)) is not None:
         ordered = step.substitute_parameters(dict.fromkeys(_unordered_parameters(step), "tasks"))
         expression = expression.substitute(step, ordered)
     with dask.config.set({"dataframe.shuffle.method": "tasks"}):

@@ -67,15 +67,16 @@ impl<L: RowLoss> Objective for OnRows<L> {
             let losses = &mut losses[..residual.len()];
             let [y, prepared, weights, predictor] = [&self.y, &self.prepared, weights, predictor]
                 .map(|values| &values[stretch * ROWS_AT_ONCE..][..residual.len()]);
+            let rows = y.iter().zip(prepared).zip(weights.iter().zip(predictor));
+            let rows = losses.iter_mut().zip(residual).zip(rows);
             vectorised(
                 #[inline(always)]
-                || {
-                    for row in 0..residual.len() {
-                        let own = loss.loss_and_residual(y[row], prepared[row], predictor[row]);
-                        // A row with no weight may have an infinite loss.
-                        let weight = weights[row];
-                        losses[row] = if weight > 0.0 { weight * own.0 } else { 0.0 };
-                        residual[row] = if weight > 0.0 { weight * own.1 } else { 0.0 };
+                move || {
+                    for ((value, residual), ((&y, &prepared), (&weight, &predictor))) in rows {
+                        // A row with no weight may have a predictor at which the loss is infinite.
+                        let predictor = if weight > 0.0 { predictor } else { 0.0 };
+                        let own = loss.loss_and_residual(y, prepared, predictor);
+                        (*value, *residual) = (weight * own.0, weight * own.1);
                     }
                 },
             );

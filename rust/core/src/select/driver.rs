@@ -180,7 +180,9 @@ fn scout<'a>(
         runtime::map(&mut batches, |batch| batch.advance(next))?;
         let curve = Curve(tracks(&batches));
         losses = curve.means(losses.len() + next.len());
-        if curve.summarise(|fold| fold.training_losses[losses.len() - 1]).0 < SCOUTS_SATURATION * least {
+        if curve.summarise(|fold| fold.training_losses[losses.len() - 1]).0
+            < SCOUTS_SATURATION * least
+        {
             break;
         }
     }

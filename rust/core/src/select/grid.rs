@@ -125,7 +125,9 @@ impl AutomaticGrid {
             true => alphas[best] * self.by_shape(1e-2, 0.3),
             false => self.alpha_max * (share / self.n_rows as f64).sqrt() * self.by_shape(0.1, 1.0),
         };
-        let end = (self.alpha_max * self.span()).min(depth);
+        // One giant term lifts the largest alpha, but not those at which the others matter.
+        let top = self.alpha_max * self.by_shape((3.0 * share.sqrt()).min(1.0), 1.0);
+        let end = (top * self.span()).min(depth);
         if alpha <= end * (1.0 + 1e-9) {
             return Verdict::Complete;
         }
