@@ -46,10 +46,12 @@ RESIDUALS = {
     "squared": lambda y, eta: y - eta,
     "logistic": lambda y, eta: y - expit(eta),
     "poisson": lambda y, eta: y - np.exp(eta),
+    "gamma": lambda y, eta: y * np.exp(-eta) - 1,
 }
 DRAWS = {
     "logistic": lambda rng, z: 1.0 * (rng.random(len(z)) < expit(2 * z)),
     "poisson": lambda rng, z: 1.0 * rng.poisson(np.exp(0.7 * z)),
+    "gamma": lambda rng, z: rng.gamma(3, np.exp(0.7 * z)),
 }
 
 

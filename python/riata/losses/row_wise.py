@@ -72,3 +72,16 @@ class Poisson(Loss):
         counts = y.numbers()
         self._refuse(y, counts < 0, "from 0 up", "a negative value")
         return counts[:, None]
+
+
+@dataclass(repr=False)
+class Gamma(Loss):
+    """Gamma regression with a log link, for amounts whose spread grows with their mean."""
+
+    name = "gamma"
+    needs_positive_y = has_dispersion = True
+
+    def read(self, y: Vector) -> Floats:
+        amounts = y.numbers()
+        self._refuse(y, amounts <= 0, "above 0", "zero or a negative value")
+        return amounts[:, None]

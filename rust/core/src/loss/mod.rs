@@ -4,6 +4,7 @@
 //! the *curvature* is its second derivative. With several outputs, a vector over the rows holds
 //! one output after another.
 
+mod gamma;
 mod link;
 mod logistic;
 mod metric;
@@ -26,6 +27,7 @@ pub fn named(name: &str, parameters: &[f64]) -> Result<Arc<dyn Loss>> {
         ("squared", []) => Arc::new(RowWise(squared::Squared)),
         ("logistic", []) => Arc::new(RowWise(logistic::Logistic)),
         ("poisson", []) => Arc::new(RowWise(poisson::Poisson)),
+        ("gamma", []) => Arc::new(RowWise(gamma::Gamma)),
         _ => return Err(Error::Invalid("the engine has no such loss")),
     })
 }
