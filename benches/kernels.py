@@ -19,13 +19,15 @@ import workloads
 
 rng = np.random.default_rng(0)
 
+STRAIGHT = np.zeros(0, dtype=np.uint8)
+
 
 def best(job, repeats=7):
     return min(timeit.repeat(job, number=1, repeat=repeats))
 
 
 def linear(X):
-    return _core.Design(len(X), [X], None, np.arange(X.shape[1], dtype=np.int32)[:, None])
+    return _core.Design(len(X), [X], None, np.arange(X.shape[1], dtype=np.int32)[:, None], STRAIGHT)
 
 
 def kernels():
@@ -42,7 +44,7 @@ def kernels():
 
     for n, d in (5000, 200), (2000, 1000):
         X, pairs = np.asfortranarray(rng.standard_normal((n, d))), np.triu_indices(d)
-        design = _core.Design(n, [X], None, np.column_stack(pairs).astype(np.int32))
+        design = _core.Design(n, [X], None, np.column_stack(pairs).astype(np.int32), STRAIGHT)
         for precision in peaks:
             seconds = best(partial(design.scan, [X[:, 0]], rough=precision == "single"), 20)
             report(f"Lazy scan of {n} x {d} inputs", 2 * n * design.n_terms, seconds, precision)

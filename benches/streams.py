@@ -17,7 +17,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from riata import Chunks, DoubleLasso, Lasso, basis
-from riata.streams.partitions import Stream
+from riata.data.stream import Stream
 from sklearn.base import clone
 
 N_INPUTS, N_GROUPS, GROUP_ROWS = 50, 103, 100_000

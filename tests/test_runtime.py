@@ -151,3 +151,39 @@ def test_under_a_memory_cap_large_problems_are_refused_and_the_next_fit_works():
     assert len(lines) == 12
     for line in lines:
         assert any(words in line for words in ("would need about", "at most", "GB, which")), lines
+
+
+@pytest.mark.parametrize("model", ["Lasso(0)", "Ridge()"])
+def test_ctrl_c_does_not_wait_for_a_factorisation(model):
+    lines = run(f"""
+        import os, signal, time
+        from threading import Thread
+
+        large = rng.standard_normal((3600, 3500))
+
+        def interrupt_once_started():
+            while not started:
+                time.sleep(0.01)
+            os.kill(os.getpid(), signal.SIGINT)
+
+        def recording(function):
+            def call(*arguments):
+                started.append(True)
+                result = function(*arguments)
+                finished.append(True)
+                return result
+            return call
+
+        import riata
+        started, finished = [], []
+        np.linalg.eigh = recording(np.linalg.eigh)
+        whole = riata._core.pivoted_cholesky
+        riata._core.pivoted_cholesky = lambda *a: (recording(whole) if len(a[0]) else whole)(*a)
+        Thread(target=interrupt_once_started).start()
+        try:
+            {model}.fit(large, large[:, 0])
+        except KeyboardInterrupt:
+            print(finished, flush=True)
+        os._exit(0)
+    """)
+    assert lines == ["[]"]

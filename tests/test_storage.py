@@ -19,13 +19,15 @@ from riata import CV, Lasso, basis, load
 from riata.models.estimator import Estimator
 from riata.storage.container import read_sealed, write_sealed
 from riata.storage.schema import PUBLIC_CLASSES
-from saved.models import FOLDER, MODELS, X, outputs, y
+from saved.models import FOLDERS, MODELS, X, outputs, y
 from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import KFold
 
 # Raise this for a longer run of the fuzzing tests.
 ROUNDS = int(os.environ.get("RIATA_FUZZ_ROUNDS", "40"))
+
+KEPT = sorted(file for folder in FOLDERS.values() for file in folder.glob("*.riata"))
 
 
 @pytest.fixture
@@ -63,24 +65,27 @@ def test_every_class_has_a_tag_and_a_kept_file():
     public = [getattr(riata, name) for name in riata.__all__]
     for cls in (c for c in public if isinstance(c, type) and issubclass(c, BaseEstimator)):
         assert cls in PUBLIC_CLASSES.values()
-        assert not issubclass(cls, Estimator) or (FOLDER / f"{cls.__name__}.riata").exists()
+        assert not issubclass(cls, Estimator) or (FOLDERS[2] / f"{cls.__name__}.riata").exists()
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_a_model_comes_back_whole(name, path):
     model = MODELS[name]()
     loaded = reloaded(model, path)
-    assert_same(model, loaded)
-    assert outputs(loaded) == outputs(model) == outputs(pickle.loads(pickle.dumps(loaded)))
+    if name != "Lasso-dated":
+        assert_same(model, loaded)
+    expected = outputs(model, name)
+    assert outputs(loaded, name) == expected == outputs(pickle.loads(pickle.dumps(loaded)), name)
     assert str(loaded.summary()) == str(model.summary())
-    assert outputs(reloaded(loaded, path)) == outputs(model)
+    assert outputs(reloaded(loaded, path), name) == expected
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_files_of_version_1_give_what_they_gave(name):
-    model = load(FOLDER / f"{name}.riata")
-    answers = outputs(model)
-    for output, expected in json.loads((FOLDER / "outputs.json").read_text())[name].items():
+@pytest.mark.parametrize("file", KEPT, ids=lambda file: f"{file.parent.name}/{file.stem}")
+def test_kept_files_give_what_they_gave(file, path):
+    model, name = load(file), file.stem
+    answers = outputs(model, name)
+    assert outputs(reloaded(model, path), name) == answers
+    for output, expected in json.loads((file.parent / "outputs.json").read_text())[name].items():
         is_number = np.array(expected).dtype.kind == "f"
         assert answers[output] == (pytest.approx(expected, rel=1e-9) if is_number else expected)
     assert type(model).__name__ in str(model.summary())
@@ -123,7 +128,7 @@ def test_a_parameter_that_needs_code_is_left_out_and_asked_for(name, value, path
     loaded = reloaded(model, path)
     with pytest.raises(ValueError, match=rf"{type(value).__name__}.*set_params\(alpha__{name}="):
         loaded.fit(X, y)
-    assert outputs(loaded) == outputs(model)
+    assert outputs(loaded, "") == outputs(model, "")
     assert loaded.set_params(**{f"alpha__{name}": value}).fit(X, y).selected_
 
 
@@ -237,7 +242,7 @@ def slots(node):
 def test_fuzzed_content_gives_a_model_or_an_ordinary_error(name, path, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)
     rng = np.random.default_rng(zlib.crc32(name.encode()))
-    text, _, arrays = read_sealed(FOLDER / f"{name}.riata")[1].partition(b"\n")
+    text, _, arrays = read_sealed(FOLDERS[2] / f"{name}.riata")[1].partition(b"\n")
     strange = [None, True, -1, 0, 7, 2**31, 2**62, 10**30, 0.5, "", "x", [], {}, {"float": "nan"}]
     refused = 0
     for _ in range(ROUNDS):
@@ -261,5 +266,5 @@ def test_fuzzed_content_gives_a_model_or_an_ordinary_error(name, path, monkeypat
             continue
         # A Rust panic is no Exception, and so would fail the test.
         with contextlib.suppress(Exception):
-            outputs(model)
+            outputs(model, name)
     assert refused

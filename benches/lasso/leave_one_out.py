@@ -11,7 +11,9 @@ from functools import partial
 import numpy as np
 from compare import alpha_grid
 from riata import CV, Lasso
-from riata.engine import Request
+from riata.data import open_data, read_problem
+from riata.losses import Squared
+from riata.solvers import Request, solve
 from workloads import dense
 
 
@@ -26,6 +28,6 @@ for n, p in (250, 20), (2000, 50), (71, 4000), (300, 1000):
     alphas = alpha_grid(job)
     model = Lasso(CV("loo", alphas=alphas), n_jobs=1)
     together = best(partial(model.fit, job.X, job.y))
-    problem, _ = model._read(job.X[1:], {"y": job.y[1:], "sample_weight": None, "absorb": None})
-    apart = n * best(partial(problem.solve, Request(alphas=alphas)))
+    problem = read_problem(open_data(job.X[1:], {"y": job.y[1:]}, 1), Squared(), None, None)
+    apart = n * best(partial(solve, problem, Request(alphas=alphas)))
     print(f"| {n:,} x {p:,} | {together:.3g} | {apart:.3g} | {apart / together:.1f}x |")

@@ -1,10 +1,11 @@
 """A small fitted model of each class, and what a user can read from it.
 
-`python tests/saved/models.py` saves those that have no file yet. The files stand for users' own,
-which every later version must open, so none is ever rewritten.
+`python tests/saved/models.py 2` saves in format 2 those that have no such file yet. The files stand
+for users' own, which every later version must open, so none is ever rewritten.
 """
 
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ import pandas as pd
 import riata
 from riata import CV, IC, SIS, PlugIn, basis
 
-FOLDER = Path(__file__).parent / "version_1"
+FOLDERS = {version: Path(__file__).parent / f"version_{version}" for version in (1, 2)}
 # Simulated: y is a + a * b - (g is "u") + d / 2 + normal noise, and z moves d.
 DATA = pd.read_csv(Path(__file__).parent / "data.csv")
 X, y = DATA[["a", "b", "c", "g"]], DATA.y
@@ -25,8 +26,19 @@ EVERY_BASIS = (
     + basis.monotone(1, "c", curvature="convex")
 )
 RARE_PRODUCTS = basis.bins(8) + basis.products(basis.bins(8, "a"), basis.bins(8, "b"), min_count=2)
+DATED = X.assign(g=pd.to_datetime(X.g.rank(method="dense"), unit="D").dt.as_unit("ns"))
+NUMBERED = X.set_axis([3, 1, 2, 0], axis=1)
+# What some models are asked, in the place of the first rows of X.
+ROWS = {
+    "Lasso-dated": DATED[:5],
+    "Lasso-numbered": NUMBERED[:5].sort_index(axis=1),
+    "Lasso-far": X[:5].assign(a=40.0, b=-9.0),
+}
 
 MODELS = {
+    "Lasso-dated": lambda: riata.Lasso(0.1).fit(DATED, y, absorb="g"),
+    "Lasso-numbered": lambda: riata.Lasso(0.1).fit(NUMBERED, y),
+    "Lasso-far": lambda: riata.Lasso(0.01, basis=basis.polynomial(2)).fit(X, y),
     "Lasso": lambda: riata.Lasso(FEW, basis=EVERY_BASIS, keep="b").fit(X, y),
     "Lasso-pruned": lambda: riata.Lasso(0.1, basis=RARE_PRODUCTS, screen=SIS(10)).fit(X, y),
     "Lasso-absorbed": lambda: riata.Lasso(PlugIn(c=0.5), post=True).fit(X, y, absorb="g"),
@@ -54,26 +66,25 @@ MODELS = {
 }
 
 
-def outputs(model):
+def outputs(model, name):
     """What the model answers, as JSON holds it."""
-    answers = {
-        name: getattr(model, name, None) for name in ("coef_", "selected_", "effect_", "se_")
-    }
+    answers = {key: getattr(model, key, None) for key in ("coef_", "selected_", "effect_", "se_")}
     for method in ("predict", "predict_proba"):
         if hasattr(model, method):
-            answers[method] = getattr(model, method)(X[:5])
+            answers[method] = getattr(model, method)(ROWS.get(name, X[:5]))
     for method in ("conf_int", "conf_set"):
         if hasattr(model, method):
             answers[method] = getattr(model, method)()
-    return {name: np.ravel(value).tolist() for name, value in answers.items() if value is not None}
+    return {key: np.ravel(value).tolist() for key, value in answers.items() if value is not None}
 
 
 if __name__ == "__main__":
-    record = FOLDER / "outputs.json"
+    folder = FOLDERS[int(sys.argv[1])]
+    record = folder / "outputs.json"
     expected = json.loads(record.read_text()) if record.exists() else {}
     for name in sorted(MODELS.keys() - expected.keys()):
         model = MODELS[name]()
-        model.save(FOLDER / f"{name}.riata")
-        expected[name] = outputs(model)
+        model.save(folder / f"{name}.riata")
+        expected[name] = outputs(model, name)
     lines = (f"{json.dumps(name)}: {json.dumps(expected[name])}" for name in expected)
     record.write_text("{\n" + ",\n".join(lines) + "\n}\n")

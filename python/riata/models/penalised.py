@@ -214,7 +214,7 @@ class AnyLoss(Penalised):
 
     Parameters
     ----------
-    loss : "squared", "logistic" or "poisson"
+    loss : "squared", "logistic", "poisson" or "gamma"
         The likelihood. With "logistic" the estimator is a classifier.
     """
 
