@@ -10,7 +10,8 @@ from riata import CV, Lasso, SeriesRegression, basis
 
 def draw(rng, design, n_rows, n_inputs):
     # With one input, the second design's other four are there but unobserved.
-    X, noise = rng.normal(size=(n_rows, max(n_inputs, 5))), rng.normal(size=n_rows)
+    X = rng.normal(size=(n_rows, max(n_inputs, 5)))
+    noise = rng.normal(size=n_rows)
     first, others = X[:, 0], X[:, 1:5]
     if design == 1:
         return X[:, :n_inputs], first + 0.25 * noise

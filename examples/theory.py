@@ -29,7 +29,8 @@ left, right = new_axes(2)
 shapes = list(itertools.product((200, 400, 800, 1600), (10, 100, 1000)))
 rates = np.array([np.log(n * p) / n for n, p in shapes])
 errors = np.array([error(Lasso(alpha(n, p)), n, p, 1) for n, p in shapes])
-slope, ratios = np.polyfit(np.log(rates), np.log(errors), 1)[0], errors / rates
+slope = np.polyfit(np.log(rates), np.log(errors), 1)[0]
+ratios = errors / rates
 print(f"Slope in logs: {slope:.2f}. Error over rate: {ratios.min():.1f} to {ratios.max():.1f}")
 left.plot(rates, errors, "o", np.sort(rates), 6 * np.sort(rates), "-")
 left.legend(["lasso", "2 s log(p n) / n, with s = 3"])

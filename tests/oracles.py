@@ -132,6 +132,9 @@ def kkt_violations(
     assert not coefs[:, ~usable].any()
 
     eta = coefs @ Z.T + model.path_.intercepts[:, None] + offset
+    if levels is not None and loss_of(model) == "poisson":
+        members = np.eye(owners.max() + 1)[owners] * w[:, None]
+        eta += np.log(np.maximum(y @ members, 1e-300)[owners] / (np.exp(eta) @ members)[:, owners])
     errors = RESIDUALS[loss_of(model)](y, eta)
     parts = np.abs(coefs) @ np.abs(Z.T) + np.abs(model.path_.intercepts[:, None])
     parts = np.abs(y) + parts * (np.exp(eta) if loss_of(model) == "poisson" else 1)

@@ -362,7 +362,7 @@ def test_columns_that_other_arguments_name_are_not_inputs():
     with pytest.raises(ValueError, match="'age', which is not an input"):
         learn(linear(0), statistics)
     with pytest.raises(ValueError, match="no inputs"):
-        learn(None, TableStatistics(read_data(FRAME[["age"]], y="age")[0]))
+        Lasso().fit(FRAME[["age"]], "age")
 
 
 @pytest.mark.parametrize(

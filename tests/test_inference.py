@@ -14,6 +14,8 @@ from riata import CV, DoubleLasso, IVLasso, Lasso, PlugIn, basis, sup_score_test
 from scipy.stats import norm
 from sklearn.base import clone
 
+PUBLISHED = {"alpha": PlugIn(small_sample=False), "variance": "hc1"}
+
 
 def hdm(name):
     """The figures of a reference file, and the arguments of `fit`."""
@@ -34,7 +36,9 @@ def select_as_hdm(X, y):
     """hdm halves its first penalty, counts constant terms, and goes round a cycle for 15 fits."""
     significance, selected = 0.1 / np.log(len(y)) * np.mean(X.std() > 0), None
     for c in [0.55] + 14 * [1.1]:
-        rule = PlugIn(c=c, significance=significance, initial=selected, max_iter=1)
+        rule = PlugIn(
+            c=c, significance=significance, initial=selected, max_iter=1, small_sample=False
+        )
         last, selected = selected, Lasso(rule).fit(X, y).selected_
         if selected == last:
             break
@@ -44,11 +48,12 @@ def select_as_hdm(X, y):
 @pytest.mark.parametrize("name", ["growth", "pension"])
 def test_hdm_effects(name):
     reference, given = hdm(f"effect_{name}")
-    model, expected = DoubleLasso().fit(**given), reference["fits"]["double_selection"]
+    model, expected = DoubleLasso(**PUBLISHED).fit(**given), reference["fits"]["double_selection"]
     assert model.selected_ == expected["selected"]
     assert_allclose([*model.effect_, *model.se_], [expected["estimate"], expected["se"]], rtol=1e-8)
 
-    model, expected = DoubleLasso("partialling").fit(**given), reference["fits"]["partialling_out"]
+    model = DoubleLasso("partialling", **PUBLISHED).fit(**given)
+    expected = reference["fits"]["partialling_out"]
     assert_allclose(model.effect_, expected["estimate"], rtol=1e-8)
     y = residuals(given["X"][reference["selected_for_y"]], given["y"])
     d = residuals(given["X"][reference["selected_for_d"]], given["treatment"])
@@ -60,11 +65,12 @@ def test_hdm_effects(name):
 
 def test_hdm_differs_on_cps_by_its_first_fit():
     reference, given = hdm("effect_cps2012")
-    assert_allclose(DoubleLasso().fit(**given).effect_, -0.281426, atol=5e-7)
+    assert_allclose(DoubleLasso(**PUBLISHED).fit(**given).effect_, -0.281426, atol=5e-7)
     X, expected = given["X"], reference["fits"]["double_selection"]
     assert select_as_hdm(X, given["y"]) == reference["selected_for_y"]
     assert select_as_hdm(X, given["treatment"]) == reference["selected_for_d"]
-    model = DoubleLasso(alpha=0).fit(**given | {"X": X[expected["selected"]]})
+    model = DoubleLasso(**PUBLISHED, keep=expected["selected"])
+    model.fit(**given | {"X": X[expected["selected"]]})
     assert_allclose([*model.effect_, *model.se_], [expected["estimate"], expected["se"]], rtol=1e-8)
 
 
@@ -81,13 +87,15 @@ def test_hdm_differs_on_colonial_origins_by_where_it_leaves_a_cycle():
     theirs = [select_as_hdm(X, variable) for variable in variables]
     assert theirs == list(expected["selection.matrix"].values())
     assert_allclose(estimate(theirs), [expected["estimate"], expected["se"]])
-    ours = [Lasso("plugin").fit(X, variable).selected_ for variable in variables]
-    assert_allclose(IVLasso("controls").fit(**given).effect_, estimate(ours)[0])
+    ours = [Lasso(PUBLISHED["alpha"]).fit(X, variable).selected_ for variable in variables]
+    with pytest.warns(UserWarning, match="instruments are weak"):
+        assert_allclose(IVLasso("controls", **PUBLISHED).fit(**given).effect_, estimate(ours)[0])
 
 
+@pytest.mark.filterwarnings("ignore:The instruments are weak")
 def test_hdm_on_eminent_domain():
     reference, given = hdm("iv_eminent_domain")
-    model, expected = IVLasso().fit(**given), reference["fits"]["select_XZ"]
+    model, expected = IVLasso(**PUBLISHED).fit(**given), reference["fits"]["select_XZ"]
     assert_allclose(model.effect_, expected["estimate"], rtol=1e-6)
     X = given["X"][model.selected_]
     rank = np.linalg.matrix_rank(X - X.mean())
@@ -107,7 +115,7 @@ def test_hdm_differs_with_all_controls_by_its_pseudoinverse():
     assert_allclose([coefs[0], se], [expected["estimate"], expected["se"]], rtol=1e-5)
     z = residuals(X, fitted)
     assert_allclose(z @ y / (z @ d), -0.01749, atol=1e-5)
-    model = IVLasso("instruments").fit(**given)
+    model = IVLasso("instruments", **PUBLISHED).fit(**given)
     assert model.selected_instruments_ == ["z24"]
     z = residuals(X, Z["z24"])
     assert_allclose(model.effect_, z @ y / (z @ d), rtol=1e-6)
@@ -132,9 +140,9 @@ def test_without_a_penalty_they_are_the_textbook_estimators(case, count, kind):
     clusters = {"clusters": rows // 4, "crossed": rows % 30}.get(case)
     given = {"treatment": D, "sample_weight": w, "clusters": clusters, "absorb": levels}
     if is_iv := kind in ("both", "controls", "instruments"):
-        model = IVLasso(kind, alpha=0).fit(X, y, instruments=Z, **given)
+        model = IVLasso(kind, alpha=0, variance="hc1").fit(X, y, instruments=Z, **given)
     else:
-        model = DoubleLasso(kind, alpha=0).fit(X, y, **given)
+        model = DoubleLasso(kind, alpha=0, variance="hc1").fit(X, y, **given)
 
     roots, units = np.sqrt(w)[:, None], np.array([1, 1e7])[:count]
     means = np.ones((n, 1)) if levels is None else np.eye(40)[levels]
@@ -144,7 +152,7 @@ def test_without_a_penalty_they_are_the_textbook_estimators(case, count, kind):
     coefs = influences @ (roots[:, 0] * y)
     groups = {"plain": rows, "absorb": levels}.get(case, clusters)
     sums = (influences * (roots[:, 0] * y - A @ coefs))[:count] @ np.eye(n)[groups]
-    used = 8 + (0 if is_iv else count - 1) + (40 if case == "crossed" else 1)
+    used = 8 + count + (40 if case == "crossed" else 1)
     size = len(np.unique(groups))
     assert_allclose(model.effect_ * units, coefs[:count], rtol=1e-7)
     expected = sums @ sums.T * size / (size - 1) * (n - 1) / (n - used)
@@ -195,13 +203,14 @@ def test_units_and_origins_change_nothing(model, unit):
     assert_allclose(fits[1].conf_int(), fits[0].conf_int() * unit**2, rtol=1e-7)
 
 
-def test_other_treatments_are_controls_and_joint_intervals_are_wider():
+def test_treatments_share_one_regression_and_joint_intervals_are_wider():
     X, Z, d, y, _ = draw()
     frame = pd.DataFrame(X).add_prefix("c").assign(d=d, a=Z[:, 0], b=Z[:, 4], y=y)
     model = DoubleLasso().fit(frame, "y", treatment=["d", "a", "b"])
     assert model.effect_names_ == ["d", "a", "b"]
     for place, name in enumerate("dab"):
-        alone = DoubleLasso().fit(frame, "y", treatment=name)
+        controls = [*model.selected_, *"dab".replace(name, "")]
+        alone = DoubleLasso(alpha=0).fit(frame[controls], y, treatment=frame[name])
         assert_allclose([*alone.effect_, *alone.se_], [model.effect_[place], model.se_[place]])
     assert_array_equal(alone.conf_int(joint=True), alone.conf_int())
     quantiles = (model.conf_int(joint=True)[:, 1] - model.effect_) / model.se_
@@ -221,13 +230,15 @@ def test_effects_that_vary():
     assert model.se_.max() < 0.05
 
 
+@pytest.mark.filterwarnings("ignore:The instruments are weak")
 @pytest.mark.parametrize("strength", [0, 0.05, 0.12, 1])
 @pytest.mark.parametrize("count", [1, 5])
 def test_the_weak_instrument_set_inverts_the_test(strength, count):
     for seed in range(5):
         X, Z, d, y, v = draw(seed=seed, strength=strength)
         y, Z, firms = y + v, Z[:, :count], np.arange(400) // 2
-        model = IVLasso("controls", alpha=0).fit(X, y, treatment=d, instruments=Z, clusters=firms)
+        model = IVLasso("controls", alpha=0, variance="hc1")
+        model.fit(X, y, treatment=d, instruments=Z, clusters=firms)
         grid, z = 2 + np.tan(np.linspace(-1.55, 1.55, 301)), residuals(X, Z)
         errors = residuals(X, y[:, None] - np.outer(d, grid))
         sums = (errors[:, :, None] * z[:, None]).reshape(200, 2, len(grid), count).sum(axis=1)
@@ -300,8 +311,9 @@ def test_refusals():
         (IVLasso(), {"treatment": d}, "instruments="),
         (IVLasso(), {"treatment": v, "instruments": Z}, r"first stage is empty.*set.*\[-inf"),
         (IVLasso(), {"treatment": X[:, 0], "instruments": Z}, "spanned by the controls"),
-        (IVLasso("instruments"), {"treatment": d, "instruments": X[:, 0]}, "first stage is empty"),
-        (IVLasso("controls"), {"treatment": d, "instruments": X[:, 0]}, "first stage is empty"),
+        (IVLasso(), {"treatment": d, "instruments": X[:, 0]}, "is a control"),
+        (IVLasso(), {"treatment": d, "instruments": d}, "only one role"),
+        (IVLasso("instruments"), {"treatment": d, "instruments": X[:, 0] + X[:, 1]}, "is empty"),
         (IVLasso("controls"), {"treatment": d, "instruments": np.ones(400)}, "constant"),
         (IVLasso("controls"), {"treatment": d, "instruments": np.eye(400)}, "too many"),
         (IVLasso(), {"treatment": np.column_stack([d, d + v]), "instruments": Z[:, 1]}, "its own"),

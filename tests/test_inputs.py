@@ -45,7 +45,8 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 def test_every_estimator_is_here():
     public = (getattr(riata, name) for name in riata.__all__)
     kinds = {kind for kind in public if isinstance(kind, type) and hasattr(kind, "fit")}
-    assert kinds == {type(model) for model in MODELS.values()}
+    # It needs more rows than these, and test_treatment_effects.py tries it on every input.
+    assert kinds - {riata.TreatmentEffect} == {type(model) for model in MODELS.values()}
 
 
 @pytest.mark.parametrize("unit", [1, 1e-6, 1e60])
@@ -251,9 +252,13 @@ def test_one_non_convex_fit_is_the_one_on_the_path(name, seed):
 
 @over(MODELS, but=["LogisticLasso", "plugin LogisticLasso"])
 def test_a_constant_response_gives_the_null_model(name):
+    if name in INFERENCE:
+        with pytest.raises(ValueError, match="y is constant"):
+            fit(name, y=np.full(N, 0.1))
+        return
     model = fit(name, y=np.full(N, 0.1))
-    assert_allclose(outcome(model, inputs(name)), 0 if name in INFERENCE else 0.1, atol=1e-12)
-    assert name in INFERENCE or not getattr(model, "selected_", [])
+    assert_allclose(outcome(model, inputs(name)), 0.1, atol=1e-12)
+    assert not getattr(model, "selected_", [])
     assert str(model.summary())
 
 

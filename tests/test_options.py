@@ -50,7 +50,7 @@ REFUSED = {
     "GroupLasso": ["plugin"],
     "FusedLasso": ["post", "plugin", "screen"],
     "LogisticLasso": ["absorb"],
-    "PoissonLasso": ["absorb"],
+    "PoissonLasso": [],
 }
 OWN = {"Lava": {"ridge": 1.0}, "GroupLasso": {"groups": [["x2", "x3"]]}}
 
@@ -212,7 +212,8 @@ def test_a_pair_works_for_effects(pair):
         N // 6 if "clusters" in pair else N // 3 if "absorb" in pair else None
     )
 
-    # With the treatment as its own instrument, and no selection, two stages are one.
+    # With an instrument that is the treatment but for a control, two stages are one.
     plain = riata.DoubleLasso(**options | {"alpha": 0}).fit(X, y, **arguments)
-    staged = riata.IVLasso(**options | {"alpha": 0}).fit(X, y, instruments=treatment, **arguments)
+    staged = riata.IVLasso(**options | {"alpha": 0})
+    staged.fit(X, y, instruments=treatment + X[:, 0], **arguments)
     assert_allclose([staged.effect_, staged.se_], [plain.effect_, plain.se_])

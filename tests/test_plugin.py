@@ -21,7 +21,9 @@ PROSTATE = [
 def test_lassopack_on_prostate(kind, errors, expected):
     data = dataset("prostate")
     for post, values in (False, expected), (True, [0.5258519, 0.6617699, 0.6656665, -0.7771568]):
-        model = kind(PlugIn(errors, max_iter=2), post=post).fit(data.iloc[:, :8], data["lpsa"])
+        model = kind(PlugIn(errors, max_iter=2, small_sample=False), post=post).fit(
+            data.iloc[:, :8], data["lpsa"]
+        )
         assert model.selected_ == ["lcavol", "lweight", "svi"]
         assert_allclose([*model.coef_[[0, 1, 4]], model.intercept_], values, atol=1e-5, rtol=0)
 
@@ -39,7 +41,7 @@ def test_lassopack_on_kielmc(errors, groups, expected):
     X = data[["larea", "cbd", "intst", "lintst", "y81ldist", "lintstsq", "y81nrinc"]]
     labels = {"clusters": np.arange(len(X)) // 10, "absorb": data["age"]}
     given = {groups: labels[groups]} if groups else {}
-    model = Lasso(PlugIn(errors, max_iter=2)).fit(X, data["lrprice"], **given)
+    model = Lasso(PlugIn(errors, max_iter=2, small_sample=False)).fit(X, data["lrprice"], **given)
     full = np.zeros(7)
     full[[0, 3, 4]] = expected
     assert_allclose(model.coef_, full, atol=1e-5, rtol=0)
@@ -69,7 +71,7 @@ def test_loadings_and_optimality_in_numpy(storage, errors, case, kind):
     Z = terms.fit(X, sample_weight=w).transform(X)
     factors = rng.uniform(0.8, 1.2, Z.shape[1])
     model = kind(
-        PlugIn(errors),
+        PlugIn(errors, small_sample=False),
         basis=terms,
         keep=[2, 5],
         penalty_factor=factors,
@@ -124,13 +126,38 @@ def test_loadings_survive_cancellation():
     X, y = simulate(200, 6)
     X[:, 4] = X[:, 3] + 1e-4 * X[:, 4]
     X[:, 5] = 2 * X[:, 3] + 1
-    dense = Lasso("plugin", keep=[3]).fit(X, y)
-    far = Lasso("plugin", keep=[3]).fit(sp.csc_array(X + 1e4), y)
+    dense = Lasso(PlugIn(small_sample=False), keep=[3]).fit(X, y)
+    far = Lasso(PlugIn(small_sample=False), keep=[3]).fit(sp.csc_array(X + 1e4), y)
     s = np.full(200, 1 / 200)
     x, e = partial_out(X, X[:, [3]], s, None), partial_out(y, X[:, dense.coef_ != 0], s, None)
     for model in dense, far:
         assert_allclose(model.loadings_, np.sqrt(e**2 @ x**2 / 200), rtol=1e-6, atol=1e-12)
         assert model.coef_[5] == model.loadings_[5] == 0
+
+
+def test_the_guarded_loadings_in_numpy():
+    X, y = simulate(240, 7, noise=0.5)
+    X[:, 6] = np.arange(240) < 3
+    model, s = Lasso("plugin").fit(X, y), np.full(240, 1 / 240)
+    x, e = X - X.mean(axis=0), partial_out(y, X[:, model.coef_ != 0], s, None)
+    squares = np.maximum(e**2 @ x**2 / 240, e.var() * x.var(axis=0))
+    assert_allclose(model.loadings_**2, squares * 240 / (239 - len(model.selected_)))
+
+
+def test_many_strong_terms_are_all_found():
+    for seed in range(10):
+        X = np.random.default_rng(seed).standard_normal((200, 101))
+        assert Lasso("plugin").fit(X[:, :100], X[:, :20].sum(axis=1) + X[:, 100]).coef_[:20].all()
+
+
+def test_few_clusters_select_the_signal_and_not_noise():
+    firms, n_wrong = np.arange(600) // 60, 0
+    for seed in range(30):
+        own, shared = np.random.default_rng(seed).standard_normal((2, 600, 41))
+        X, e = np.split(own + shared[firms], [40], axis=1)
+        n_wrong += bool(Lasso("plugin").fit(X, e[:, 0], clusters=firms).selected_)
+        assert Lasso("plugin").fit(own[:, :40], own[:, 0] + own[:, 40], clusters=firms).coef_[0] > 0
+    assert n_wrong <= 3
 
 
 def noise(kind, seed):
@@ -235,9 +262,9 @@ def test_screening_bounds_and_initial_terms():
     assert_allclose(screened.coef_, whole.coef_, atol=1e-6)
     assert whole.coef_[1] < 0
     assert Lasso("plugin", bounds=(0, None)).fit(X, y).coef_[1] == 0
-    first = Lasso(PlugIn("iid", initial=[], max_iter=1)).fit(X, y)
+    first = Lasso(PlugIn("iid", initial=[], max_iter=1, small_sample=False)).fit(X, y)
     assert_allclose(first.loadings_, X.std(axis=0) * y.std())
-    named = Lasso(PlugIn("iid", initial=["x1"], max_iter=1)).fit(X, y)
+    named = Lasso(PlugIn("iid", initial=["x1"], max_iter=1, small_sample=False)).fit(X, y)
     assert_allclose(
         named.loadings_, first.loadings_ * np.sqrt(1 - np.corrcoef(X[:, 1], y)[0, 1] ** 2)
     )

@@ -2,7 +2,8 @@
 
 from riata import basis
 from riata.baselines import KNN, CellMeans, KernelRegression, SeriesRegression, SmoothingSpline
-from riata.inference import DoubleLasso, IVLasso, sup_score_test
+from riata.data.dependence import NeweyWest
+from riata.inference import DoubleLasso, IVLasso, TreatmentEffect, sup_score_test
 from riata.inputs.chunks import Chunks
 from riata.models.adaptive import AdaptiveLasso
 from riata.models.estimator import load
@@ -12,6 +13,7 @@ from riata.models.nonconvex import MCP, SCAD, Bridge
 from riata.models.penalty_plot import plot_penalties
 from riata.models.structured import FusedLasso, GroupLasso
 from riata.models.subsets import BestSubset, Stepwise
+from riata.results.comparison import table
 from riata.rules import CV, IC, SIS, PlugIn
 
 __all__ = [
@@ -35,6 +37,7 @@ __all__ = [
     "Lasso",
     "Lava",
     "LogisticLasso",
+    "NeweyWest",
     "PlugIn",
     "PoissonLasso",
     "Ridge",
@@ -42,8 +45,10 @@ __all__ = [
     "SmoothingSpline",
     "SqrtLasso",
     "Stepwise",
+    "TreatmentEffect",
     "basis",
     "load",
     "plot_penalties",
     "sup_score_test",
+    "table",
 ]

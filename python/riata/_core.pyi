@@ -23,6 +23,7 @@ __all__ = [
     "Questions",
     "Source",
     "best_subsets",
+    "cluster_scores",
     "count_cores",
     "fit_paths",
     "has_memory",
@@ -89,7 +90,7 @@ class Answers:
 class Block:
     def __new__(cls, rows: Rows, splits: Sequence[Split]) -> Self: ...
     def answer(self, questions: Questions) -> Answers: ...
-    def values(self, variables: Variables) -> Floats: ...
+    def values(self, variables: Variables, rows: Ints | None = None) -> Floats: ...
     def derivatives(self, predictor: Floats) -> list[Floats]:
         """Each row's residual and curvature, without its weight. The offset is added first."""
 
@@ -142,6 +143,13 @@ def inverse_link(loss: Loss, predictor: Floats) -> Floats: ...
 def has_memory(n_bytes: int) -> bool: ...
 def pivoted_cholesky(matrix: Floats, floors: Floats, threads: int) -> Ints:
     """The columns whose pivots pass their floors. The factor replaces the upper triangle."""
+
+def cluster_scores(values: Floats, n_effects: int, order: Ints, ends: Ints, threads: int) -> Floats:
+    """For each cluster and effect, the five fields of `riata.data.leverage.Scores`.
+
+    Each row holds orthonormal regressors, the effects' influences and the residual. `order` lists
+    the rows cluster by cluster, and `ends` are where the clusters end in it.
+    """
 
 def count_cores() -> int:
     """The cores that this process may use, by its affinity and its container's quota."""

@@ -27,10 +27,12 @@ EVERY_BASIS = (
 )
 RARE_PRODUCTS = basis.bins(8) + basis.products(basis.bins(8, "a"), basis.bins(8, "b"), min_count=2)
 DATED = X.assign(g=pd.to_datetime(X.g.rank(method="dense"), unit="D").dt.as_unit("ns"))
+SIDED = X.assign(c=X.c > 0)
 NUMBERED = X.set_axis([3, 1, 2, 0], axis=1)
 # What some models are asked, in the place of the first rows of X.
 ROWS = {
     "Lasso-dated": DATED[:5],
+    "Lasso-two-factors": SIDED[:5],
     "Lasso-numbered": NUMBERED[:5].sort_index(axis=1),
     "Lasso-far": X[:5].assign(a=40.0, b=-9.0),
 }
@@ -58,6 +60,11 @@ MODELS = {
     "BestSubset": lambda: riata.BestSubset("bic").fit(X, y),
     "DoubleLasso": lambda: riata.DoubleLasso().fit(X, y, treatment=DATA.d),
     "IVLasso": lambda: riata.IVLasso().fit(X, y, treatment=DATA.d, instruments=DATA.z),
+    "DoubleLasso-logistic": lambda: riata.DoubleLasso(
+        loss="logistic", effect_basis=basis.linear("a")
+    ).fit(X, y > 0, treatment=DATA.d),
+    "TreatmentEffect": lambda: riata.TreatmentEffect(trim=0).fit(X, y, treatment=DATA.z > 0),
+    "Lasso-two-factors": lambda: riata.Lasso(0.1).fit(SIDED, y, absorb=["g", "c"]),
     "CellMeans": lambda: riata.CellMeans().fit(X[["g"]], y),
     "KNN": lambda: riata.KNN().fit(X, y),
     "KernelRegression": lambda: riata.KernelRegression().fit(X, y),

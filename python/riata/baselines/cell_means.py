@@ -67,7 +67,9 @@ class CellMeans(Regressor):
 
         self._schema_, self._cells_ = table.schema, cells
         self._remember(table.schema)
-        self.levels_, self.counts_, self.means_ = levels, cells.counts, cells.means
+        self.levels_ = levels
+        self.counts_ = cells.counts
+        self.means_ = cells.means
         self.se_ = np.sqrt(correction * np.bincount(owners, scores**2))
         return self
 

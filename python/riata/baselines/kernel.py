@@ -124,7 +124,8 @@ class KernelRegression(LocalAverage):
         # The engine skips distant points along the first column, so the longest goes first.
         columns = np.argsort(-np.ptp(cells.points, axis=0) / widths)
         rows = np.argsort(cells.points[:, columns[0]], kind="stable")
-        points, leave_out = cells.points[np.ix_(rows, columns)], targets is None
+        points = cells.points[np.ix_(rows, columns)]
+        leave_out = targets is None
         arrays = [points.ravel("F"), widths[columns], cells.weights[rows], cells.means[rows]]
         arrays.append((points if targets is None else targets[:, columns]).ravel())
         results = _core.kernel_means(self.kernel, arrays, leave_out, count_threads(self.n_jobs))

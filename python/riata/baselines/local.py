@@ -60,7 +60,8 @@ def units(cells: Cells, scale: str | None) -> Floats:
     ranges[is_constant] = 1
     if scale == "minmax":
         return ranges
-    shares, points = cells.weights / cells.weights.sum(), (cells.points - cells.points[0]) / ranges
+    shares = cells.weights / cells.weights.sum()
+    points = (cells.points - cells.points[0]) / ranges
     return np.where(is_constant, 1, ranges * np.sqrt(shares @ (points - shares @ points) ** 2))
 
 

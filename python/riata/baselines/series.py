@@ -13,13 +13,14 @@ from typing import Any, Self
 import numpy as np
 
 from riata.basis import Basis, polynomial
-from riata.data import Problem, open_data, read_problem
+from riata.data import Intake, Problem, open_data, read_problem
 from riata.inputs import read_table
 from riata.losses import Squared
 from riata.models.linear_model import LinearModel
-from riata.results.fitted import Fitted
 from riata.results.path import Path
 from riata.results.summary import Summary
+from riata.rules import Selection
+from riata.solvers import Request
 from riata.solvers.kernel import WeightedRows
 from riata.solvers.least_squares import Regression, regress
 from riata.storage import public
@@ -62,7 +63,7 @@ class SeriesRegression(LinearModel):
         """Choose the basis and fit it. `y` and `sample_weight` may name columns of X."""
         self._forget()
         given = {"y": y, "sample_weight": sample_weight}
-        data = open_data(X, given, self.n_jobs, in_memory_for=type(self).__name__)
+        data = open_data(X, given, self.n_jobs, Intake(), type(self).__name__)
         losses: list[float] = []
         for basis in self._candidates():
             problem = read_problem(data, Squared(), basis, None)
@@ -73,13 +74,17 @@ class SeriesRegression(LinearModel):
             errors = rows.values(problem.y - fit.predictor)
             losses.append(_left_out_loss(rows, errors))
             if np.argmin(losses) == len(losses) - 1:
-                chosen, best = basis, (problem, fit, _covariance_root(rows, errors, fit))
+                chosen = basis
+                best = (problem, fit, _covariance_root(rows, errors, fit))
 
         problem, fit, self._root_ = best
         path = Path.exact(np.zeros(1), fit.predictor, problem.n_terms, np.array([fit.loss]))
-        self._store(Fitted.of(problem, path, 0))
-        self._terms_, self._centres_ = fit.basis.terms, problem.scales.centres[fit.basis.terms]
-        self.basis_, self.cv_errors_, self.cv_error_ = chosen, np.array(losses), min(losses)
+        self._store(Selection(problem, Request(), path))
+        self._terms_ = fit.basis.terms
+        self._centres_ = problem.scales.centres[fit.basis.terms]
+        self.basis_ = chosen
+        self.cv_errors_ = np.array(losses)
+        self.cv_error_ = min(losses)
         self.se_ = np.full(problem.n_terms, np.nan)
         self.se_[self._terms_] = np.linalg.norm(self._root_[1:], axis=1)
         return self

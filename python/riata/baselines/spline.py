@@ -68,7 +68,9 @@ class SmoothingSpline(Regressor):
             alpha = require_number("alpha, unless it is 'gcv',", self.alpha, 0, above=True)
         self._schema_, self._coefs_ = table.schema, smoother.coefs(alpha)
         self._remember(table.schema)
-        self.alpha_, self.dof_, self.knots_ = alpha, smoother.dof(alpha), smoother.knots
+        self.alpha_ = alpha
+        self.dof_ = smoother.dof(alpha)
+        self.knots_ = smoother.knots
         return self
 
     def predict(self, X: Any) -> Floats:
@@ -149,5 +151,7 @@ def _padded(knots: Floats) -> Floats:
 def _penalty_root(knots: Floats) -> Floats:
     """E. Between knots f'' is straight, so its mean square follows from its values at the ends."""
     curvatures = BSpline(_padded(knots), np.eye(len(knots) + 2), 3)(knots, nu=2)
-    left, right, roots = curvatures[:-1], curvatures[1:], np.sqrt(np.diff(knots))[:, None]
+    left = curvatures[:-1]
+    right = curvatures[1:]
+    roots = np.sqrt(np.diff(knots))[:, None]
     return np.vstack([roots * (left + right) / 2, roots * (right - left) / np.sqrt(12)])

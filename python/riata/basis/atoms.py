@@ -122,7 +122,8 @@ class Atoms:
     @cached_property
     def column(self) -> Ints:
         """The column that each atom is a function of."""
-        columns, encoded = np.arange(self.n_columns), [e.request.column for e in self.encodings]
+        columns = np.arange(self.n_columns)
+        encoded = [e.request.column for e in self.encodings]
         return self.over_atoms(columns, columns, encoded, -1)
 
     @cached_property

@@ -23,11 +23,14 @@ def build_design(sources: Sequence[tuple[Table, Atoms]], terms: Terms) -> _core.
 
     The atoms of each table are numbered on from those of the tables before it.
     """
-    n_rows, starts = sources[0][0].n_rows, np.cumsum([0, *(own.count for _, own in sources)])
+    n_rows = sources[0][0].n_rows
+    starts = np.cumsum([0, *(own.count for _, own in sources)])
     is_used, is_factor = np.zeros((2, starts[-1] + 1), dtype=bool)
     is_used[terms] = is_factor[terms[is_product(terms)]] = True
     blocks: list[Block] = []
-    numbers, matrices, sparse_atoms = np.full(len(is_used), -1, dtype=np.int32), [], []
+    numbers = np.full(len(is_used), -1, dtype=np.int32)
+    matrices = []
+    sparse_atoms = []
 
     def add_blocks(new: list[Block], atoms: Ints, places: Ints | None = None) -> None:
         first = sum(block.shape[1] for block in blocks)
@@ -35,7 +38,8 @@ def build_design(sources: Sequence[tuple[Table, Atoms]], terms: Terms) -> _core.
         blocks.extend(new)
 
     for (table, atoms), start in zip(sources, starts, strict=False):
-        width, used = atoms.n_columns, np.flatnonzero(is_used[start : start + atoms.count])
+        width = atoms.n_columns
+        used = np.flatnonzero(is_used[start : start + atoms.count])
         raw, centred, encoded = np.split(used, used.searchsorted([width, 2 * width]))
         if not table.is_sparse:
             thin = _thin_factors(table, atoms, raw, is_factor[start + raw])
@@ -58,10 +62,13 @@ def build_design(sources: Sequence[tuple[Table, Atoms]], terms: Terms) -> _core.
             add_blocks([matrix[:, np.flatnonzero(dense)].toarray(order="F")], rest[dense])
             # Unused columns cost linear terms nothing, but would keep equal rows from merging.
             if terms.shape[1] > 1:
-                matrix, rest, dense = matrix[:, np.flatnonzero(~dense)], rest[~dense], dense[~dense]
+                matrix = matrix[:, np.flatnonzero(~dense)]
+                rest = rest[~dense]
+                dense = dense[~dense]
         add_blocks([], rest[~dense], np.flatnonzero(~dense))
         if not dense.all():
-            indices, n_sparse = matrix.indices.astype(np.int32, copy=False), matrix.shape[1]
+            indices = matrix.indices.astype(np.int32, copy=False)
+            n_sparse = matrix.shape[1]
             sparse = (matrix.indptr.astype(np.int64), indices, matrix.data)
     growths = np.ones(sum(block.shape[1] for block in blocks) + n_sparse, dtype=np.uint8)
     used = np.flatnonzero(is_used[:-1])
@@ -84,7 +91,8 @@ def _better_dense(n_atoms: int, among: Ints, shares: Floats, terms: Terms) -> Bo
     """Which sparse-stored atoms are mostly nonzero, or in products with no really sparse factor."""
     dense: Bools = shares > _ALWAYS_DENSE
     if terms.shape[1] > 1 and (~dense & (shares > _DENSE_IN_PRODUCTS)).any():
-        thick, is_factor = np.ones(n_atoms, dtype=bool), np.zeros(n_atoms, dtype=bool)
+        thick = np.ones(n_atoms, dtype=bool)
+        is_factor = np.zeros(n_atoms, dtype=bool)
         thick[among] = shares > _DENSE_IN_PRODUCTS
         is_factor[terms[is_product(terms) & thick[terms].all(axis=1)]] = True
         dense |= is_factor[among]

@@ -30,6 +30,16 @@ from riata.support.types import Floats, Ints
 _NO_SUMMARY = Measures.empty().summary()
 
 
+def recipes_of(basis: object, keep: Any = None, name: str = "basis") -> list[Basis]:
+    """What the parameter `name` stands for, and then `keep` if it is given."""
+    if not isinstance(basis, Basis | None):
+        raise ValueError(f"{name} must be None or like riata.basis.polynomial(2), not {basis!r}")
+    recipes = [linear() if basis is None else basis]
+    return (
+        recipes if keep is None else [*recipes, keep if isinstance(keep, Basis) else linear(keep)]
+    )
+
+
 def learn(
     basis: Basis | None, statistics: Statistics, keep: Any = None, *, for_products: bool = False
 ) -> Dictionary:
@@ -37,10 +47,7 @@ def learn(
 
     With `for_products`, it learns the centres of the columns even if no term needs them.
     """
-    if not isinstance(basis, Basis | None):
-        raise ValueError(f"basis must be None or like riata.basis.polynomial(2), not {basis!r}")
-    inputs = statistics.schema.require_inputs()
-    recipes = [linear() if basis is None else basis]
+    recipes, inputs = recipes_of(basis, keep), statistics.schema.inputs
     is_plain = basis is None and keep is None and not for_products
     if is_plain and (statistics.kinds[inputs] == Kind.NUMBER).all():
         # There is nothing to learn, and finding that out would be a quarter of a small fit.
@@ -49,11 +56,9 @@ def learn(
         profile = Profile(statistics.schema, statistics.kinds, none, _NO_SUMMARY)
         states = [recipes[0].to_state()]
         return Dictionary(states, Atoms(profile, ()), singles(inputs), none, inputs, pruned=False)
-    if keep is not None:
-        recipes.append(keep if isinstance(keep, Basis) else linear(keep))
     leaves = [(leaf, own or for_products) for recipe in recipes for leaf, own in recipe.leaves()]
     dictionary = _expand(recipes, Algebra(learn_atoms(leaves, statistics), statistics))
-    if not dictionary.n_terms:
+    if len(inputs) and not dictionary.n_terms:
         raise ValueError(
             f"{recipes[0]!r} has no terms on this X. By default, categorical() takes text and "
             "categorical columns, and powers, bins and splines take numeric ones with over two "
@@ -229,7 +234,8 @@ def _expand(recipes: Sequence[Basis], algebra: Algebra) -> Dictionary:
         absent = kept < 0
         kept[absent] = len(terms) + np.arange(absent.sum())
         terms = stack([terms, wanted[absent]])
-    atoms, states = algebra.atoms, [recipe.to_state() for recipe in recipes]
+    atoms = algebra.atoms
+    states = [recipe.to_state() for recipe in recipes]
     return Dictionary(states, atoms, terms, kept, _numeric(recipes, atoms), algebra.pruned)
 
 

@@ -73,7 +73,8 @@ class Levels(Encoding):
 
     def members(self, table: Table) -> Ints:
         """The indicator that is 1 in each row, or a negative number if none is."""
-        column, name = self.request.column, table.schema.name(self.request.column)
+        column = self.request.column
+        name = table.schema.name(self.request.column)
         codes, found = table.labels(column, allow_missing=self.allow_missing)
         levels = as_objects(found) + [None] * bool(codes.min() < 0)
         members = match_levels(self.levels + self.weightless, levels, f"Column {name!r}")[codes]

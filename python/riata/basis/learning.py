@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,33 +10,58 @@ from riata.basis.atoms import Atoms, Profile
 from riata.basis.encodings import CUT_KINDS, Cut, Encoding, Levels, Request
 from riata.basis.recipes import Leaf, categorical
 from riata.basis.statistics import TIE, Quantiles, Statistics
+from riata.inputs import Schema
 from riata.inputs.doubts import doubt_about_numbers
+from riata.inputs.sources import Kinds
 from riata.inputs.values import Kind
-from riata.support.types import Floats, Ints
+from riata.support.types import Bools, Floats, Ints
 
 # A value with this share of the weight would swallow the bins on one side of it.
 _HEAVY_TIE = 0.3 - TIE
 
 
+class Uses(NamedTuple):
+    """How some bases read each column."""
+
+    numeric: Bools
+    summarised: Bools
+    labelled: Bools
+    declared: Bools
+    """Whether `categorical` names it, so that it is a factor whatever it looks like."""
+    allow_unknown: Bools
+    allow_missing: Bools
+
+    @classmethod
+    def of(cls, leaves: Sequence[tuple[Leaf, bool]], schema: Schema, kinds: Kinds) -> "Uses":
+        uses = cls(*np.zeros((6, schema.n_columns), dtype=bool))
+        for leaf, multiplied in leaves:
+            columns = leaf.candidates(schema, kinds)
+            as_levels = leaf.as_levels(kinds[columns])
+            uses.numeric[columns[~as_levels]] = uses.labelled[columns[as_levels]] = True
+            uses.summarised[columns[~as_levels]] |= leaf.needs_summary(multiplied)
+            if isinstance(leaf, categorical):
+                uses.declared[columns] |= leaf.columns is not None
+                uses.allow_unknown[columns] |= leaf.unknown == "zero"
+                uses.allow_missing[columns] |= leaf.missing == "level"
+        return uses
+
+    def checks(self) -> tuple[Ints, list[int], list[int]]:
+        """The arguments of `Table.validate`."""
+        labels = self.labelled & ~self.allow_missing
+        guessed = self.labelled & ~self.declared
+        return (
+            self.numeric.nonzero()[0],
+            labels.nonzero()[0].tolist(),
+            guessed.nonzero()[0].tolist(),
+        )
+
+
 def learn_atoms(leaves: Sequence[tuple[Leaf, bool]], statistics: Statistics) -> Atoms:
     """Validate the columns of `leaves`, and learn their centres, levels and cuts."""
     schema, kinds = statistics.schema, statistics.kinds
-    flags = np.zeros((6, schema.n_columns), dtype=bool)
-    numeric, summarised, labelled, declared, allow_unknown, allow_missing = flags
-    for leaf, multiplied in leaves:
-        columns = leaf.candidates(schema, kinds)
-        as_levels = leaf.as_levels(kinds[columns])
-        numeric[columns[~as_levels]] = labelled[columns[as_levels]] = True
-        summarised[columns[~as_levels]] |= leaf.needs_summary(multiplied)
-        if isinstance(leaf, categorical):
-            declared[columns] |= leaf.columns is not None
-            allow_unknown[columns] |= leaf.unknown == "zero"
-            allow_missing[columns] |= leaf.missing == "level"
-    statistics.validate(
-        np.flatnonzero(numeric),
-        labels=np.flatnonzero(labelled & ~allow_missing).tolist(),
-        guessed=np.flatnonzero(labelled & ~declared).tolist(),
-    )
+    uses = Uses.of(leaves, schema, kinds)
+    _, summarised, labelled, _, allow_unknown, allow_missing = uses
+    statistics.validate(*uses.checks())
     if any(leaf.columns is None and leaf.default_kinds == (Kind.NUMBER,) for leaf, _ in leaves):
         _refuse_numbers_as_text(statistics, schema.inputs[~labelled[schema.inputs]])
     columns = np.flatnonzero(summarised)

@@ -25,7 +25,8 @@ def count_overlaps(support: Support, left: Terms, right: Terms, min_count: int) 
     # A column of ones stands for the padding.
     support = sp.hstack([support, sp.csr_array(np.ones((n_rows, 1)))], format="csr")
     per_row = np.diff(support.indptr).astype(np.float64)
-    degree, count = max(left.shape[1], right.shape[1]), max(len(left), len(right))
+    degree = max(left.shape[1], right.shape[1])
+    count = max(len(left), len(right))
     work = np.cumsum(per_row * np.minimum(per_row ** min(degree - 1, 30), count))
     ends = np.flatnonzero(np.diff(work // _ENTRIES_PER_CHUNK)) + 1
     counts = sp.csr_array((len(left), len(right)))

@@ -81,6 +81,7 @@ class Basis(TransformerMixin, BaseEstimator):
 
         table, vectors = read_data(X, sample_weight=sample_weight)
         weights = read_weights(vectors["sample_weight"], table.n_rows)
+        table.schema.require_inputs()
         self.dictionary_ = learn(self, TableStatistics(table, weights))
         self.n_features_in_ = table.n_columns
         self.__dict__.pop("feature_names_in_", None)
@@ -92,7 +93,8 @@ class Basis(TransformerMixin, BaseEstimator):
         """The matrix of all terms, which is sparse if X is."""
         check_is_fitted(self)
         table = read_table(X).aligned(self.dictionary_.schema, type(self).__name__)
-        design, n_terms = self.dictionary_.design(table), self.dictionary_.n_terms
+        design = self.dictionary_.design(table)
+        n_terms = self.dictionary_.n_terms
         if table.is_sparse:
             starts, rows, values = design.sparse_columns(np.arange(n_terms))
             starts = starts.astype(np.int32) if len(rows) < 2**31 else starts
@@ -136,9 +138,11 @@ class Basis(TransformerMixin, BaseEstimator):
                 sound = whole and _SMALLEST[name] <= value <= _LARGEST[name]
                 wanted = f"an integer from {_SMALLEST[name]} to {_LARGEST[name]:,}"
             elif name in _CHOICES:
-                sound, wanted = _plain(value) in _CHOICES[name], f"one of {_CHOICES[name]}"
+                sound = _plain(value) in _CHOICES[name]
+                wanted = f"one of {_CHOICES[name]}"
             else:
-                sound, wanted = name == "columns" or isinstance(value, Basis), "a basis"
+                sound = name == "columns" or isinstance(value, Basis)
+                wanted = "a basis"
             if not sound:
                 raise ValueError(f"In {self!r}, {name} must be {wanted}, not {value!r}")
 
@@ -162,7 +166,7 @@ class Leaf(Basis):
             usable[list(schema.reserved)] = False
             return np.flatnonzero(usable)
         positions = schema.positions(self.columns)
-        for position in set(schema.reserved).intersection(positions.tolist()):
+        for position in set(schema.reserved).difference(schema.groupings) & set(positions.tolist()):
             raise ValueError(
                 f"{self!r} uses column {schema.name(position)!r}, which is not an input: "
                 "another argument of fit names it"
@@ -244,7 +248,8 @@ class polynomial(AnyColumns):
     min_count: int = 1
 
     def expand(self, algebra: Algebra) -> Terms:
-        inputs, repeats = self._inputs(algebra, bool(self.center)), not self.interaction_only
+        inputs = self._inputs(algebra, bool(self.center))
+        repeats = not self.interaction_only
         return algebra.polynomial(inputs, int(self.degree), repeats, int(self.min_count))
 
 

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from riata.basis.atoms import Atoms, Summary, Terms
 from riata.basis.overlaps import Support, count_overlaps
 from riata.inputs import Schema, Table
-from riata.inputs.levels import Level, Tally, plain_levels
+from riata.inputs.levels import Level, Tally, in_order, plain_levels
 from riata.inputs.sources import Kinds
 from riata.support.types import Bools, Floats, Ints
 
@@ -50,7 +50,7 @@ class Statistics(Protocol):
         """The summary of numeric columns."""
 
     def levels(self, columns: Sequence[int]) -> list[tuple[list[Level], list[Level]]]:
-        """Each column's sorted levels (None, last, if missing) with weight, and those without."""
+        """Each column's levels in order (None, last, if missing) with weight, and those without."""
 
     def tallies(self, columns: Sequence[int]) -> list[Tally]:
         """Each column's levels on all rows."""
@@ -89,7 +89,8 @@ class Measures(NamedTuple):
 
     def merged(self, other: "Measures", share: float) -> "Measures":
         """The measures of both sets, of whose weight `other` has `share`."""
-        low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
+        low = np.minimum(self.low, other.low)
+        high = np.maximum(self.high, other.high)
         ends = np.array([self.low, self.high, other.low, other.high])
         varied = self.varied | other.varied | ((ends > low) & (ends < high)).any(axis=0)
         zero_share = (1 - share) * self.zero_share + share * other.zero_share
@@ -140,7 +141,8 @@ class TableStatistics:
             levels = np.array([*plain_levels(found), None], dtype=object)
             seen, weighted = np.zeros((2, len(levels)), dtype=bool)
             seen[codes], weighted[codes[self._rows]] = True, True
-            answers.append((levels[weighted].tolist(), levels[seen & ~weighted].tolist()))
+            ordered = in_order(levels[weighted].tolist(), self.table.declared(column))
+            answers.append((ordered, levels[seen & ~weighted].tolist()))
         return answers
 
     def tallies(self, columns: Sequence[int]) -> list[Tally]:
@@ -149,7 +151,8 @@ class TableStatistics:
     def quantiles(self, requests: Sequence[tuple[int, int]]) -> list[Quantiles]:
         answers, is_even = [], (self._weights == 1).all()
         for column, n_parts in requests:
-            values, weights = self.table.numbers([column])[self._rows, 0], self._weights
+            values = self.table.numbers([column])[self._rows, 0]
+            weights = self._weights
             if not is_even:
                 weights = weights[np.argsort(values)]
             answers.append(Quantiles.of(np.sort(values), weights, n_parts))

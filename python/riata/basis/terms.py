@@ -14,7 +14,8 @@ _BYTES_PER_TERM = 100
 
 def require_terms(count: int, qualifier: str = "") -> None:
     """Refuse a dictionary of `count` terms if it could not be fitted."""
-    what, n_bytes = f"A basis of {qualifier}{count:,} terms", count * _BYTES_PER_TERM
+    what = f"A basis of {qualifier}{count:,} terms"
+    n_bytes = count * _BYTES_PER_TERM
     if count > _MOST_TERMS:
         raise TooLargeError(
             f"{what} would need about {format_bytes(n_bytes)} of memory, and the limit is "

@@ -5,8 +5,9 @@ block, and a way to merge two answers.
 """
 
 from riata.data.covariances import Covariances, Span
+from riata.data.intake import Intake
 from riata.data.problem import Problem
 from riata.data.reading import open_data, read_problem
 from riata.data.variables import Variables
 
-__all__ = ["Covariances", "Problem", "Span", "Variables", "open_data", "read_problem"]
+__all__ = ["Covariances", "Intake", "Problem", "Span", "Variables", "open_data", "read_problem"]

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from operator import add
 from typing import Any, Generic, TypeAlias, TypeVar
 
+import numpy as np
+
 from riata.basis import Statistics, TableStatistics
-from riata.inputs import Schema, Table, Vector, read_data, read_weights
+from riata.inputs import Schema, Table, Vector
 from riata.inputs.sources import Kinds
-from riata.support.types import Floats
+from riata.inputs.vectors import NO_WEIGHT
+from riata.support.types import Bools, Floats
 
 B = TypeVar("B")
 T = TypeVar("T")
@@ -129,17 +133,31 @@ class Dataset(Blocks[Part]):
     @abstractmethod
     def statistics(self, role: str = "X") -> Statistics: ...
 
+    @abstractmethod
+    def transformed(self, step: Callable[[Part], Part]) -> Dataset:
+        """The same rows after a step, which may take weight from some or add a vector."""
+
+    def rows_with_weight(self) -> Bools:
+        return np.concatenate(self.reduce(_has_weight, add))
+
     def has(self, role: str) -> bool:
         return role in self.layout.schemas
 
 
+def _has_weight(part: Part) -> list[Bools]:
+    return [part.weights > 0]
+
+
 class InMemory(Whole[Part], Dataset):
-    def __init__(self, X: Any, given: dict[str, Any], threads: int) -> None:
-        table, vectors = read_data(X, **given)
-        weights, table.threads = read_weights(vectors.get("sample_weight"), table.n_rows), threads
-        super().__init__(Part(table, vectors, weights / weights.max(), threads))
-        self.X, self.threads, self._layout = X, threads, Layout.of(self.whole)
-        self._size = table.n_rows, int((self.whole.weights > 0).sum())
+    def __init__(self, X: Any, part: Part) -> None:
+        if not (largest := part.weights.max()):
+            raise ValueError(NO_WEIGHT)
+        super().__init__(replace(part, weights=part.weights / largest))
+        self.X, self.threads, self._layout = X, part.threads, Layout.of(part)
+        self._size = part.table.n_rows, int((self.whole.weights > 0).sum())
+
+    def transformed(self, step: Callable[[Part], Part]) -> Dataset:
+        return InMemory(self.X, step(self.whole))
 
     @property
     def layout(self) -> Layout:

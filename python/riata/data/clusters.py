@@ -23,23 +23,6 @@ Scores: TypeAlias = Callable[[Rows], Iterable[Floats]]
 Square: TypeAlias = Callable[[Floats], Floats]
 
 
-def clusters_of(problem: Problem) -> Labels | None:
-    """The groups on which robust errors cluster."""
-    return next(iter([*problem.clusters, *problem.absorbed]), None)
-
-
-def count_clusters(problem: Problem) -> int | None:
-    """The clusters that have weight; None if rows are independent."""
-    if (clusters := clusters_of(problem)) is None:
-        return None
-    if (count := int(problem.has_weight(clusters).sum())) < 2:
-        raise ValueError(
-            "Cluster-robust errors need at least two clusters, but clusters (or absorb, without "
-            "it) has one level with weight"
-        )
-    return count
-
-
 def is_nested(problem: Problem, inner: Labels, outer: Labels) -> bool:
     """Whether each inner level lies within one outer level."""
     if inner is outer:
@@ -75,11 +58,24 @@ def outer_square(totals: Floats) -> Floats:
 
 
 def sum_squares(
-    problem: Problem, scores: Scores, square: Square, clusters: Labels | None
+    problem: Problem, scores: Scores, square: Square, clusters: Labels | None, lags: int = 0
 ) -> Floats:
-    """`square` of all rows' scores, or of their totals by cluster. It must be a sum over those."""
-    sums = problem.rows.reduce(partial(_Sums.of, scores, square, clusters), _Sums.merged)
-    return sums.complete + square(sums.scattered.fields[0])
+    """`square` of all rows' scores, or of their totals by cluster. It must be a sum over those.
+
+    With `lags` the clusters are periods, and the squares of moving sums give Bartlett's weights.
+    """
+    sums = problem.rows.reduce(partial(_Sums.of, scores, square, clusters, lags > 0), _Sums.merged)
+    totals = sums.scattered.fields[0]
+    if clusters is None or not lags:
+        return sums.complete + square(totals)
+    padded = np.pad(totals[clusters.has_weight[sums.scattered.keys]], ((lags, lags), (0, 0)))
+    return square(moving_sums(padded, lags))
+
+
+def moving_sums(values: Floats, lags: int) -> Floats:
+    """The sums of each `lags + 1` consecutive rows, over the root of that count."""
+    running = np.cumsum(np.pad(values, ((1, 0), (0, 0))), axis=0)
+    return np.asarray((running[lags + 1 :] - running[: -lags - 1]) / np.sqrt(lags + 1))
 
 
 class _Sums(NamedTuple):
@@ -87,11 +83,14 @@ class _Sums(NamedTuple):
     scattered: Keyed
 
     @classmethod
-    def of(cls, scores: Scores, square: Square, clusters: Labels | None, rows: Rows) -> _Sums:
+    def of(
+        cls, scores: Scores, square: Square, clusters: Labels | None, keeps_all: bool, rows: Rows
+    ) -> _Sums:
         squares, rest, scattered = [], [], np.zeros(0, dtype=np.int64)
         if clusters is not None:
             codes, places = clusters.locate(rows.part)
-            sums, is_scattered = summing(codes, len(places)), clusters.is_scattered[places]
+            sums = summing(codes, len(places))
+            is_scattered = clusters.is_scattered[places] | keeps_all
             scattered = places[is_scattered]
         for totals in scores(rows):
             if clusters is not None:

@@ -65,7 +65,8 @@ class Covariances:
     def partial_out(self, span: Span, terms: Ints) -> tuple[Floats, Floats]:
         """The covariances of sorted `terms` and y given a span, and their slopes on its terms."""
         rest = Variables.of(np.append(terms, self.terms[-1]))
-        matrix, projections = self.between(rest, rest), self.between(span.basis, rest)
+        matrix = self.between(rest, rest)
+        projections = self.between(span.basis, rest)
         if span.rank:
             matrix -= projections.T @ projections
         return matrix, span.basis.matrix @ projections
@@ -128,7 +129,8 @@ def _inverse(upper: Floats) -> Floats:
     """In place and by halves, since SciPy's solver would hold the GIL throughout."""
     if len(upper) > _INVERTED_AT_ONCE:
         half = len(upper) // 2
-        first, second = _inverse(upper[:half, :half]), _inverse(upper[half:, half:])
+        first = _inverse(upper[:half, :half])
+        second = _inverse(upper[half:, half:])
         upper[:half, half:] = -first @ upper[:half, half:] @ second
     elif len(upper):
         upper[:] = solve_triangular(upper, np.eye(len(upper)), check_finite=False)

@@ -10,6 +10,7 @@ from dask.delayed import delayed
 from dask.utils import key_split
 
 from riata.data.blocks import Merge, Part, T
+from riata.data.intake import Intake
 from riata.data.stream import CHANGED, NO_ROWS, Chunk, Opener, Stream, is_in_memory, rows_of
 from riata.inputs.chunks import Chunks, is_streamed
 
@@ -22,11 +23,11 @@ _UNORDERED_TASKS = "diskshuffle", "p2pshuffle", "hashjoinp2p", "shuffle-barrier"
 class DaskStream(Stream):
     """Each task takes one thread, since Dask runs one task for each core."""
 
-    def __init__(self, X: Any, given: dict[str, Any], threads: int, compares_kinds: bool) -> None:
-        super().__init__(X, given, threads, compares_kinds)
+    def __init__(self, X: Any, given: dict[str, Any], threads: int, intake: Intake) -> None:
+        super().__init__(X, given, threads, intake)
         require_table(X)
         self._threads_per_chunk = 1
-        self.counts_weighted = given.get("sample_weight") is None
+        self.counts_weighted = given.get("sample_weight") is None and intake.missing != "drop"
 
     def _peek(self, look: Callable[[Chunk], T]) -> T:
         if not self._chunks:
@@ -35,7 +36,8 @@ class DaskStream(Stream):
         return seen
 
     def _run(self, opener: Opener, task: Callable[[Part], T], merge: Merge[T]) -> T:
-        work, merger = _shared(partial(_open_and_run, opener, task)), _shared(merge)
+        work = _shared(partial(_open_and_run, opener, task))
+        merger = _shared(merge)
         results = [_call(_look, work, *chunk) for chunk in self._chunks]
         while len(results) > 1:
             results = [
@@ -134,7 +136,8 @@ def _cut(role: str, given: Any, starts: list[int], sizes: list[int]) -> list[Any
         return blocks
     edges, pieces = np.cumsum([0, *own]), []
     for start, size in zip(starts, sizes, strict=True):
-        first, end = edges.searchsorted(start, "right") - 1, edges.searchsorted(start + size)
+        first = edges.searchsorted(start, "right") - 1
+        end = edges.searchsorted(start + size)
         pieces.append(_call(_stretch, blocks[first:end], int(start - edges[first]), size))
     return pieces
 

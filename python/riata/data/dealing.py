@@ -32,7 +32,8 @@ def deal_strata(seed: int, n_folds: int, strata: Ints, starts: Ints, totals: Int
 
     Each stratum is dealt by itself. What is left of its last run goes to the folds in turn.
     """
-    labels, leftovers = np.empty(len(strata), dtype=np.int64), totals % n_folds
+    labels = np.empty(len(strata), dtype=np.int64)
+    leftovers = totals % n_folds
     for stratum, rows in enumerate(rows_by_label(strata, len(totals))):
         start, turn = int(starts[stratum]), leftovers[:stratum].sum()
         beyond = start + np.arange(len(rows)) - (totals[stratum] - leftovers[stratum])

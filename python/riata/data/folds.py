@@ -44,7 +44,8 @@ class _Dealt(_Partition):
     """By the first row of each block, or -1 for the end: the earlier rows of each stratum."""
 
     def labels(self, rows: Rows) -> Ints:
-        labels, has_weight = np.zeros(len(rows.weights), dtype=np.int64), rows.weights > 0
+        labels = np.zeros(len(rows.weights), dtype=np.int64)
+        has_weight = rows.weights > 0
         start, strata = rows.part.first_weighted, rows.loss.strata(rows.y)
         if self.earlier is not None:
             # An unknown block means that the stream has changed, which the end of the pass reports.
@@ -121,14 +122,16 @@ def split(problem: Problem, folds: Any, random_state: Any) -> Problem:
     if problem.data.size is not None:
         chosen.check(problem.data.size[0], problem.n_rows)
     problem = problem.with_folds(chosen)
-    is_unchecked = isinstance(chosen, _ByRow) and problem.clusters
+    is_unchecked = (
+        isinstance(chosen, _ByRow) and problem.clusters and not problem.dependence.is_serial
+    )
     if is_unchecked and (fold := problem.split_level(problem.clusters[0])) is not None:
         raise _split_cluster(fold)
     return problem
 
 
 def _deal(problem: Problem, count: int | None, random_state: Any) -> Folds:
-    """Rows, or whole clusters, are shuffled and dealt out like cards. None leaves one out."""
+    """Rows or clusters are dealt out like cards, and periods in runs. None leaves one out."""
     # Levels that stay whole need only one demeaning for all folds.
     many = (own for own in problem.absorbed if problem.has_weight(own).sum() >= (count or 2))
     if (groups := next(iter([*problem.clusters, *many]), None)) is not None:
@@ -158,6 +161,8 @@ def _deal_levels(problem: Problem, groups: Labels, count: int | None, random_sta
     labels = np.zeros(len(groups.levels), dtype=np.int64)
     if count is None:
         labels[units] = np.arange(len(units))
+    elif problem.dependence.is_serial:
+        labels[units] = np.arange(len(units)) * count // len(units)
     elif problem.loss.is_classifier:
         units = check_random_state(random_state).permutation(units)
         events = problem.rows.reduce(partial(_sum_strata, groups), add)
@@ -197,7 +202,7 @@ def _listed(problem: Problem, rows: Rows, folds: Any) -> Folds:
         codes = labels.labels()[0]
         splits = [Split(own) for own in rows_by_label(codes, int(codes.max()) + 1)]
     splits = [own for own in splits if rows.weights[own.test].any()]
-    _check(splits, rows, problem.clusters[:1])
+    _check(splits, rows, () if problem.dependence.is_serial else problem.clusters[:1])
     times_held = np.bincount(np.concatenate([own.test for own in splits]), minlength=n_rows)
     is_partition = all(own.train is None for own in splits) and bool(
         (times_held == 1)[rows.weights > 0].all()

@@ -10,9 +10,9 @@ import numpy as np
 
 from riata.data.blocks import Blocks, Part
 from riata.data.keyed import Keyed
-from riata.inputs.levels import Tally
+from riata.inputs.levels import Level, Tally
 from riata.inputs.values import Values
-from riata.support.types import Bools, Codes, Ints
+from riata.support.types import Bools, Codes, Floats, Ints
 
 # The rows, the first row, the weight and the blocks of each level.
 _COMBINERS = (np.add, np.minimum, np.add, np.add)
@@ -27,6 +27,7 @@ class Labels(NamedTuple):
     found: Keyed
     n_missing: int
     missing_weight: float
+    declared: list[Level]
 
     @classmethod
     def of(cls, part: Part, role: str, position: int) -> Labels:
@@ -36,8 +37,10 @@ class Labels(NamedTuple):
         tally = Tally.of(codes, levels)
         totals = np.bincount(codes + 1, part.weights, len(levels) + 1)
         fields = tally.counts, tally.firsts + table.first_row, totals[1:], np.ones(len(levels))
-        name, found = part.table_of(role).schema.name(position), Keyed(levels, fields, _COMBINERS)
-        return cls(role, position, name, found, len(codes) - tally.counts.sum(), totals[0])
+        name = part.table_of(role).schema.name(position)
+        found = Keyed(levels, fields, _COMBINERS)
+        missing = len(codes) - tally.counts.sum(), totals[0]
+        return cls(role, position, name, found, *missing, table.declared(position))
 
     def merged(self, other: Labels) -> Labels:
         examples = [*self.levels[:1].tolist(), *other.levels[:1].tolist()]
@@ -53,7 +56,7 @@ class Labels(NamedTuple):
                 "stream: drop it if it is an id, or convert it to numbers"
             )
         missing = self.n_missing + other.n_missing, self.missing_weight + other.missing_weight
-        return Labels(*self[:3], found, *missing)
+        return Labels(*self[:3], found, *missing, self.declared or other.declared)
 
     @property
     def levels(self) -> Values:
@@ -68,8 +71,12 @@ class Labels(NamedTuple):
         return Tally(self.levels, *self.found.fields[:2])
 
     @property
+    def weights(self) -> Floats:
+        return self.found.fields[2]
+
+    @property
     def has_weight(self) -> Bools:
-        return self.found.fields[2] > 0
+        return self.weights > 0
 
     @property
     def is_scattered(self) -> Bools:
@@ -79,6 +86,9 @@ class Labels(NamedTuple):
     def locate(self, part: Part) -> tuple[Ints, Ints]:
         """Each row's place among the part's own levels, and the places of those among all."""
         codes, own = part.vector(self.role).table.labels(self.position)
+        if not (len(own) and codes.min() >= 0):
+            # A row with no label has been dropped, so any level will do for it.
+            codes, own = codes.clip(0), own if len(own) else self.levels[:1]
         if len(own) == len(self.levels):
             return codes, np.arange(len(own))
         # A new level means that the stream has changed, which the end of the pass reports.

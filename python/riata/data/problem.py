@@ -15,6 +15,7 @@ from riata import _core
 from riata.basis import Dictionary
 from riata.data.blocks import Blocks, Dataset, T, Whole
 from riata.data.covariances import Covariances
+from riata.data.dependence import Dependence
 from riata.data.labels import Labels
 from riata.data.rows import Folds, ListedFolds, Rows, TermList
 from riata.data.variables import Variables
@@ -68,7 +69,12 @@ class Problem:
     intercept: bool
     extrapolate: float | None
     absorbed: tuple[Labels, ...]
-    clusters: tuple[Labels, ...]
+    dependence: Dependence
+    n_singletons: int = 0
+    """The rows that were dropped because their fixed effects fit them exactly."""
+    is_weighted: bool = False
+    """Whether the weights are uneven, apart from a curvature that is the residuals' variance."""
+    is_linearised: bool = False
     folds: Folds | None = None
     count_rows: Callable[[], int] | None = None
     """Counts the rows with weight, if they are not those of the data set."""
@@ -82,6 +88,11 @@ class Problem:
     def dictionary(self) -> Dictionary:
         """That of X."""
         return self.terms.sources[0][1]
+
+    @property
+    def clusters(self) -> tuple[Labels, ...]:
+        """Those that the user named, or the periods."""
+        return () if self.dependence.is_implied else self.dependence.groups
 
     @property
     def n_terms(self) -> int:
@@ -108,6 +119,13 @@ class Problem:
     def weight(self) -> float:
         is_known = "scales" in vars(self) or self._cells is not None
         return self.scales.weight if is_known else self.rows.reduce(Rows.total_weight, add)
+
+    @cached_property
+    def effective_rows(self) -> float:
+        """As many rows of equal weight would give as precise a mean (Kish, 1965)."""
+        if not self.is_weighted:
+            return self.n_rows
+        return float(self.weight**2 / self.rows.reduce(Rows.squared_weight, add))
 
     @cached_property
     def n_absorbed(self) -> int:
@@ -159,11 +177,23 @@ class Problem:
         own = self.with_terms(replace(self.terms, table=self.terms.table[terms]))
         return replace(own, origin=(self, partial(_transformed, terms, self.y, self.n_terms)))
 
-    def with_response(self, variable: Variables) -> Problem:
-        """Least squares with a combination of the terms and y in the place of y."""
-        rows = self.rows.map(methodcaller("with_response", variable))
+    def with_response(self, variable: Variables, loss: Loss | None = None) -> Problem:
+        """With a combination of the terms and y in the place of y; by default, least squares."""
+        loss = loss or Squared()
+        is_weighted = self.is_weighted or self.is_linearised
+        rows = self.rows.map(methodcaller("with_response", variable, loss))
         derive = partial(_transformed, np.arange(self.n_terms), variable, self.n_terms)
-        return replace(self, rows=rows, origin=(self, derive))
+        origin = (self, derive) if loss.is_quadratic else None
+        return replace(self, rows=rows, loss=loss, is_weighted=is_weighted, origin=origin)
+
+    def with_dependence(self, dependence: Dependence) -> Problem:
+        return replace(self, dependence=dependence, origin=(self, _unchanged))
+
+    def reweighted(self, weights: Callable[[Rows], Floats]) -> Problem:
+        """With other weights, which are 0 wherever the present ones are."""
+        rows = self.rows.map(methodcaller("reweighted", weights))
+        count = partial(_count_rows, rows)
+        return replace(self, rows=rows, count_rows=count, origin=None, projection={})
 
     def with_folds(self, folds: Folds) -> Problem:
         rows = self.rows.map(folds.apply)
@@ -175,10 +205,8 @@ class Problem:
             return self
         owner, own = self._owner(fold)
         count = self.count_rows if own is None else partial(owner._count_training, own)
-        rows, origin = (
-            owner.rows.map(methodcaller("training", own)),
-            (owner, methodcaller("pooled", own)),
-        )
+        rows = owner.rows.map(methodcaller("training", own))
+        origin = (owner, methodcaller("pooled", own))
         is_derived = own is None or (owner._folds_merge and not self.absorbed)
         owner = owner if own is None else replace(owner, projection={})
         return replace(
@@ -187,10 +215,13 @@ class Problem:
 
     def linearised(self, predictor: Variables) -> Problem:
         """The weighted least squares that a Newton step from a linear predictor solves."""
+        predictor = self.with_effects(predictor)
         curvature = self.rows.reduce(methodcaller("total_curvature", predictor), add)
         floor = _LEAST_CURVATURE * (curvature / self.weight or 1)
         rows = self.rows.map(methodcaller("linearised", predictor, floor))
-        return replace(self, rows=rows, loss=Squared(), origin=None, projection={})
+        return replace(
+            self, rows=rows, loss=Squared(), is_linearised=True, origin=None, projection={}
+        )
 
     def without_fixed_effects(self) -> Problem:
         rows = self.rows.map(partial(replace, levels=[], n_levels=0))
@@ -269,21 +300,26 @@ class Problem:
 
     def absorb(self, weighted: Floats) -> Floats:
         """Vectors over the rows in memory, times their weights, less their fixed effects."""
-        rows, effects = self.in_memory("A simulated quantile"), self.projection.get("effects")
-        if effects is None:
+        if not self.absorbed:
             return weighted
+        rows = self.in_memory("A simulated quantile")
+        effects = self._source().fixed_effects()
+        assert effects is not None
         for vector in weighted:
-            sums = np.bincount(
-                np.ravel(rows.levels), np.tile(vector, len(rows.levels)), rows.n_levels
-            )
-            vector -= rows.weights * effects.solve(sums.astype(np.float64))[
-                np.array(rows.levels)
-            ].sum(axis=0)
+            sums = sum(np.bincount(levels, vector, rows.n_levels) for levels in rows.levels)
+            fitted = effects.solve(np.asarray(sums, dtype=np.float64))
+            vector -= rows.weights * sum(fitted[levels] for levels in rows.levels)
         return weighted
 
     def fixed_effects(self, predictors: Variables) -> Floats:
         """Levels by predictors: the effects that fit best what each leaves of y."""
         return self._source().effects(predictors, True)
+
+    def with_effects(self, predictors: Variables) -> Variables:
+        """Linear predictors with their best fixed effects, if there are any."""
+        if not self.absorbed or predictors.effects is not None:
+            return predictors
+        return replace(predictors, effects=self.fixed_effects(predictors))
 
     def limits(self, terms: Ints) -> tuple[Floats, Floats] | None:
         """`Variables.limits` and `sum_limits` for predictions, if `extrapolate` sets any."""
@@ -351,7 +387,8 @@ class Problem:
 
     def _source(self, n_rows: int | None = None) -> _core.Source:
         """Only a fit needs the exact number of rows, which may take a pass."""
-        whole, n_levels = self.rows.whole, sum(len(own.levels) for own in self.absorbed)
+        whole = self.rows.whole
+        n_levels = sum(len(own.levels) for own in self.absorbed)
         if whole is not None and "block" not in self._known:
             self._known["block"] = whole.block
         rows = self._known.get("block", self._ask)
@@ -450,6 +487,14 @@ def _answer(questions: _core.Questions, rows: Rows) -> tuple[_core.Answers, Ints
 
 def _merge_answers(first: tuple[Any, Ints], second: tuple[Any, Ints]) -> tuple[Any, Ints]:
     return first[0].merged(second[0]), first[1] + second[1]
+
+
+def _count_rows(rows: Blocks[Rows]) -> int:
+    return int(rows.reduce(Rows.counts, add)[-1])
+
+
+def _unchanged(cells: _core.Cells) -> _core.Cells:
+    return cells
 
 
 def _transformed(terms: Ints, response: Variables, n_terms: int, cells: _core.Cells) -> _core.Cells:

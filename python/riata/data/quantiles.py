@@ -76,7 +76,9 @@ def _split(wanted: dict[int, _Intervals], part: Part) -> dict[int, Keyed]:
         owners = np.searchsorted(lows, keys, side="right") - 1
         inside = np.flatnonzero((owners >= 0) & (keys <= highs[owners]))
         inside = inside[np.argsort(keys[inside])]
-        keys, low, shift = keys[inside], lows[owners[inside]], shifts[owners[inside]]
+        keys = keys[inside]
+        low = lows[owners[inside]]
+        shift = shifts[owners[inside]]
         fields = keys, keys, part.weights[rows[inside]], np.ones(len(keys), dtype=np.int64)
         found[column] = Keyed.of(low + ((keys - low) >> shift << shift), fields, _COMBINERS)
     return found

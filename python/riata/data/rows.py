@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -150,33 +151,50 @@ class Rows:
     def block(self) -> _core.Block:
         return _core.Block(self, self.splits)
 
-    def values(self, variables: Variables) -> Floats:
+    def values(self, variables: Variables, rows: Ints | None = None) -> Floats:
         """Rows by variables; 0 on the rows that have no weight, where they could be anything."""
-        values = _core.Block(self, ()).values(variables)
-        values[self.weights == 0] = 0
+        values = self._plain.values(variables, rows)
+        values[(self.weights if rows is None else self.weights[rows]) == 0] = 0
         return values
+
+    @cached_property
+    def _plain(self) -> _core.Block:
+        return _core.Block(self, ())
+
+    def derivatives(self, predictor: Variables) -> list[Floats]:
+        """Each row's residual and curvature at a predictor that includes any fixed effects."""
+        values = self.values(predictor)[:, 0].clip(-np.finfo(np.float64).max)
+        return replace(self, levels=[], n_levels=0)._plain.derivatives(values)
 
     def with_terms(self, terms: TermList) -> Rows:
         return replace(self, columns=Columns(terms, self.part))
 
-    def with_response(self, variable: Variables) -> Rows:
-        return replace(self, y=np.asfortranarray(self.values(variable)))
+    def with_response(self, variable: Variables, loss: Loss) -> Rows:
+        y = np.asfortranarray(self.values(variable))
+        return replace(self, loss=loss, y=y, offset=None, curvature=None)
+
+    def reweighted(self, weights: Callable[[Rows], Floats]) -> Rows:
+        return replace(self, weights=weights(self))
 
     def training(self, fold: int | None) -> Rows:
         weights = self.weights if fold is None else self.splits[fold].training_weights(self.weights)
         return replace(self, weights=weights, splits=())
 
     def linearised(self, predictor: Variables, floor: float) -> Rows:
-        residual, curvature = self.block.derivatives(self.values(predictor)[:, 0])
+        residual, curvature = self.derivatives(predictor)
         curvature = curvature.clip(floor)
-        y, weights = np.asfortranarray((residual / curvature)[:, None]), self.weights * curvature
+        y = np.asfortranarray((residual / curvature)[:, None])
+        weights = self.weights * curvature
         return replace(self, loss=Squared(), y=y, weights=weights, offset=None, curvature=curvature)
 
     def total_weight(self) -> float:
         return float(self.weights.sum())
 
+    def squared_weight(self) -> float:
+        return float(self.weights @ self.weights)
+
     def total_curvature(self, predictor: Variables) -> float:
-        return float(self.weights @ self.block.derivatives(self.values(predictor)[:, 0])[1])
+        return float(self.weights @ self.derivatives(predictor)[1])
 
     def counts(self) -> Ints:
         """The rows with weight that each fold trains on, and then all of those."""
@@ -193,7 +211,8 @@ class Rows:
 
     def fold_ranges(self, labels: Labels) -> Ints:
         """Minus the first fold that holds out rows of each level, and then the last."""
-        codes, ranges = labels.codes(self.part), np.full((2, len(labels.levels)), -len(self.splits))
+        codes = labels.codes(self.part)
+        ranges = np.full((2, len(labels.levels)), -len(self.splits))
         for fold, (test, _) in enumerate(self.splits):
             held = codes[test[self.weights[test] > 0]]
             ranges[:, held] = np.maximum(ranges[:, held], [[-fold], [fold]])

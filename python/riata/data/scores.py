@@ -11,30 +11,34 @@ the square expands into one scan of squares and one scan for each column of Q.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cached_property, partial
 from operator import add
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
-from sklearn.utils import check_random_state
 
-from riata.data.clusters import column_squares, is_nested, sum_squares, summing
+from riata.data.clusters import column_squares, is_nested, moving_sums, sum_squares, summing
 from riata.data.covariances import SPANNED
+from riata.data.dependence import Dependence
 from riata.data.labels import Labels
 from riata.data.problem import Problem
 from riata.data.rows import Rows
 from riata.data.variables import Variables
 from riata.support.limits import require_memory
-from riata.support.types import Floats, Ints
+from riata.support.types import Bools, Codes, Floats, Ints
 
 # Gives u, on one block.
 Multiplier: TypeAlias = Callable[[Rows], Floats]
+# Gives independent draws with mean 0 and variance 1, in some shape.
+Draw: TypeAlias = Callable[[tuple[int, int]], Floats]
 
 # A difference of squares below this share of its parts has lost too many digits.
 _CANCELLATION = 1e-6
 _CELLS_AT_ONCE = 1 << 19
 # The most sums within levels, and totals of scattered clusters, that one pass gathers.
 _MOST_TOTALS = 1 << 23
+# With so many kept terms, one Gram matrix costs less than a scan for each.
+_TERMS_PER_KEPT = 16
 
 
 class Partialled:
@@ -48,6 +52,8 @@ class Partialled:
         require_memory(24 * (self._span.rank + 1) * problem.n_terms, what)
         self._slopes = problem.scan(self._span.basis)
         self._basis = problem.centred(self._span.basis)
+        # The terms whose fixed effects were last taken out.
+        self._centred = Variables.of([])
         whole = deviations[:-1] ** 2
         variances = whole - column_squares(self._slopes)
         self.deviations: Floats = np.sqrt(np.where(variances > SPANNED**2 * whole, variances, 0))
@@ -64,69 +70,100 @@ class Partialled:
         """For errors whose variance is 1, or in a likelihood's quadratic model the curvature."""
         return partial(_iid, self._weight)
 
+    @cached_property
     def iid_squares(self) -> Floats:
         """`squares` under `iid`, which with equal weights needs no scan."""
-        if self.problem.data.has("sample_weight"):
-            return self.squares(self.iid(), None)
+        if self.problem.is_weighted:
+            return self.squares(self.iid(), Dependence())
         return self.deviations**2 / self._weight
 
-    def squares(self, multiplier: Multiplier, clusters: Labels | None) -> Floats:
-        """`sum((u[g] @ X[g]) ** 2 for g in clusters)`; None makes each row a cluster."""
+    def squares(self, multiplier: Multiplier, dependence: Dependence) -> Floats:
+        """`sum((u[g] @ X[g]) ** 2 for g in clusters)`, and never less with two ways than one."""
+        if dependence.cells is None:
+            return self._squares(multiplier, dependence.coarsest, dependence.lags)
+        ways = (*dependence.groups, dependence.cells)
+        first, second, cells = (self._squares(multiplier, own, 0) for own in ways)
+        return np.asarray(np.maximum(first + second - cells, np.maximum(first, second)))
+
+    def _squares(self, multiplier: Multiplier, clusters: Labels | None, lags: int) -> Floats:
         problem, is_usable = self.problem, self.deviations > 0
-        n_scattered = 0 if clusters is None else int(clusters.is_scattered.sum())
         squares, is_known = np.zeros(problem.n_terms), ~is_usable
-        # Residuals sum to 0 within each level, so its means drop out of a cluster that holds it.
-        nested = (
-            clusters is not None and is_nested(problem, own, clusters) for own in problem.absorbed
-        )
-        if not n_scattered and all(nested):
-            known = self._basis, self._slopes, problem.scales.centres[:-1]
-            squares, parts = problem.rows.reduce(
-                partial(_expand, *known, multiplier, clusters), add
-            )
+        n_totals = 0 if clusters is None else int(np.sum(clusters.is_scattered | (lags > 0)))
+        if not n_totals and self._can_expand(clusters):
+            is_plain = clusters is None and not problem.absorbed
+            if is_plain and problem.n_terms <= _TERMS_PER_KEPT * (self._span.rank - 2):
+                squares, parts = self._from_moments(multiplier)
+            else:
+                squares, parts = self._expanded(multiplier, clusters)
             is_known |= squares >= _CANCELLATION * parts
         unknown = np.flatnonzero(~is_known)
-        step = max(
-            1, _MOST_TOTALS // (1 + n_scattered + sum(len(own.levels) for own in problem.absorbed))
-        )
-        for start in range(0, len(unknown), step):
+        n_totals += 1 + sum(len(own.levels) for own in problem.absorbed)
+        for start in range(0, len(unknown), step := max(1, _MOST_TOTALS // n_totals)):
             terms = unknown[start : start + step]
-            centred = problem.centred(Variables.of(terms))
-            scores = partial(_scores, centred, self._basis, self._slopes[:, terms], multiplier)
-            squares[terms] = sum_squares(problem, scores, column_squares, clusters)
+            if not np.array_equal(terms, self._centred.terms):
+                self._centred = problem.centred(Variables.of(terms))
+            scores = partial(
+                _scores, self._centred, self._basis, self._slopes[:, terms], multiplier
+            )
+            squares[terms] = sum_squares(problem, scores, column_squares, clusters, lags)
         return np.where(is_usable, squares, 0)
 
+    def _can_expand(self, clusters: Labels | None) -> bool:
+        problem = self.problem
+        if clusters is None:
+            return len(problem.absorbed) <= problem.has_all_rows
+        # Residuals sum to 0 within each level, so its means drop out of a cluster that holds it.
+        return all(is_nested(problem, own, clusters) for own in problem.absorbed)
+
+    def _from_moments(self, multiplier: Multiplier) -> tuple[Floats, Floats]:
+        """As `_expanded`, from the moments of all terms with the weights `u^2`."""
+        problem = self.problem.reweighted(partial(_squared, multiplier))
+        kept = self._basis.terms
+        if not problem.weight:
+            return np.zeros(problem.n_terms), np.zeros(problem.n_terms)
+        moments = problem.covariances()
+        slopes = self._basis.matrix @ self._slopes
+        gaps = moments.centres - self.problem.scales.centres
+        raw = problem.weight * (moments.matrix + np.outer(gaps, gaps))[:-1, :-1]
+        parts = np.diag(raw) + np.einsum("kj,kj->j", slopes, raw[np.ix_(kept, kept)] @ slopes)
+        return parts - 2 * np.einsum("kj,kj->j", slopes, raw[kept]), parts
+
+    def _expanded(self, multiplier: Multiplier, clusters: Labels | None) -> tuple[Floats, Floats]:
+        """The squares, and the size of the parts that cancel in them."""
+        problem, basis, slopes = self.problem, self._basis, self._slopes
+        task = partial(_expand, basis, problem.scales.centres[:-1], multiplier, clusters)
+        squares, parts, *rest = problem.rows.reduce(task, add)
+        crosses = np.reshape(rest, slopes.shape)
+        explained = np.einsum("kj,kj->j", slopes, crosses[:, basis.terms] @ basis.matrix @ slopes)
+        return squares - 2 * np.einsum("kj,kj->j", slopes, crosses) + explained, parts + explained
+
     def maxima(
-        self,
-        multiplier: Multiplier,
-        clusters: Labels | None,
-        units: Floats,
-        n_draws: int,
-        seed: Any,
+        self, multiplier: Multiplier, dependence: Dependence, draw: Draw, n_draws: int, among: Bools
     ) -> Floats:
-        """Gaussian draws of the largest `abs(score) / unit`, over the units above 0."""
-        problem, random = self.problem, check_random_state(seed)
+        """The largest standardised score, with each row or cluster times a draw, `n_draws` times.
+
+        Of two ways of clustering, the one with fewer clusters gives the scores' correlations.
+        """
+        problem = self.problem
+        clusters = dependence.coarsest
+        lags = dependence.lags
         rows = problem.in_memory("A simulated quantile")
         vector, basis = multiplier(rows), rows.values(self._basis)
-        owners = np.arange(len(vector)) if clusters is None else clusters.codes(rows.part)
-        has_weight = np.bincount(owners, rows.weights) > 0
+        has_weight = rows.weights > 0 if clusters is None else clusters.has_weight
+        owners = has_weight.cumsum().clip(1) - 1
+        owners = owners if clusters is None else owners[clusters.codes(rows.part)]
         gaps = rows.design.shifts() - problem.scales.centres[:-1]
-        inverse = 1 / np.where(units > 0, units, np.inf)
-        step, maxima = max(1, _CELLS_AT_ONCE // max(len(vector), problem.n_terms)), []
+        squares = self._squares(multiplier, clusters, lags)
+        inverse = 1 / np.sqrt(np.where(among & (squares > 0), squares, np.inf))
+        step = max(1, _CELLS_AT_ONCE // max(len(vector), problem.n_terms))
+        maxima = []
         for start in range(0, n_draws, step):
-            draws = np.zeros((min(step, n_draws - start), len(has_weight)))
-            draws[:, has_weight] = random.standard_normal((len(draws), has_weight.sum()))
+            draws = draw((min(step, n_draws - start), int(has_weight.sum()) + lags))
+            draws = moving_sums(draws.T, lags).T if lags else draws
             draws = problem.absorb(np.multiply(draws[:, owners], vector, order="C"))
             sums = np.array(rows.design.scan(list(draws))) + draws.sum(axis=1)[:, None] * gaps
             maxima.append((np.abs(sums - draws @ basis @ self._slopes) * inverse).max(axis=1))
         return np.concatenate(maxima)
-
-    def kurtoses(self, terms: Ints) -> Floats:
-        """The mean fourth power of a few sorted terms, once they are standardised."""
-        problem = self.problem
-        standardised = problem.centred(Variables.of(terms) * (1 / problem.scales.deviations[terms]))
-        sums: Floats = problem.rows.reduce(partial(_fourth_powers, standardised), add)
-        return sums / self._weight
 
 
 def residual_deviation(problem: Problem, errors: Variables) -> float:
@@ -145,6 +182,10 @@ def _robust(errors: Variables, weight: float, rows: Rows) -> Floats:
     return rows.weights / weight * rows.values(errors)[:, 0]
 
 
+def _squared(multiplier: Multiplier, rows: Rows) -> Floats:
+    return multiplier(rows) ** 2
+
+
 def _iid(weight: float, rows: Rows) -> Floats:
     return np.asarray(
         rows.weights / weight / (1 if rows.curvature is None else np.sqrt(rows.curvature))
@@ -152,26 +193,52 @@ def _iid(weight: float, rows: Rows) -> Floats:
 
 
 def _expand(
-    basis: Variables,
-    slopes: Floats,
-    centres: Floats,
-    multiplier: Multiplier,
-    clusters: Labels | None,
-    rows: Rows,
+    basis: Variables, centres: Floats, multiplier: Multiplier, clusters: Labels | None, rows: Rows
 ) -> Floats:
-    """The squares on one block, and the size of the parts that cancel in them."""
+    """On one block: the centred terms' squares, their parts, and their products with the basis."""
     design, vector = rows.design, multiplier(rows)
-    spread = totals = np.column_stack([rows.values(basis) * vector[:, None], vector])
-    coefs = np.vstack([slopes, centres - design.shifts()])
+    gaps = centres - design.shifts()
     if clusters is None:
         parts = design.scan([vector**2], squared=True)[0]
     else:
         codes, places = clusters.locate(rows.part)
-        totals = np.asarray(summing(codes, len(places)) @ totals)
-        parts, spread = design.group_squares(vector, codes.astype(np.uint32)), totals[codes]
-    parts += np.einsum("kj,kj->j", coefs, totals.T @ totals @ coefs)
-    crosses = design.scan([vector * column for column in spread.T])
-    return np.array([parts - 2 * sum(map(np.multiply, coefs, crosses)), parts])
+        parts = design.group_squares(vector, codes.astype(np.uint32))
+        sums = summing(codes, len(places))
+
+    def images(columns: Floats) -> Floats:
+        """As rows, the vectors whose scans are the columns' products with the terms."""
+        columns = columns * vector[:, None]
+        totals = columns if clusters is None else np.asarray(sums @ columns)[codes]
+        return np.multiply(totals.T, vector, order="C")
+
+    if has_means := bool(rows.levels) and clusters is None:
+        # What the level means m add is `sum(u^2 (m^2 - 2 m z))`, a difference of two squares.
+        (levels,) = rows.levels
+        shares = divided(rows.weights, _within(levels, rows.weights))
+        roots = np.sqrt(_within(levels, vector**2))
+        own = divided(vector**2, roots)
+        parts += design.group_squares(shares * roots - own, levels)
+        results = [parts - design.group_squares(own, levels), parts]
+    else:
+        (ones,) = images(np.ones((len(vector), 1)))
+        parts += gaps**2 * ones.sum()
+        results = [parts - 2 * gaps * design.scan([ones])[0], parts]
+    for start in range(0, len(basis), step := max(8, _CELLS_AT_ONCE // len(vector))):
+        vectors = images(rows.values(basis[start : start + step]))
+        for each in vectors if has_means else ():
+            each -= shares * _within(levels, each)
+        results += list(design.scan(list(vectors)) - np.outer(vectors.sum(axis=1), gaps))
+    return np.array(results)
+
+
+def _within(levels: Codes, values: Floats) -> Floats:
+    """For each row, the sum over its level."""
+    return np.asarray(np.bincount(levels, values)[levels], dtype=np.float64)
+
+
+def divided(values: Floats, by: Floats) -> Floats:
+    """0 where `by` is."""
+    return np.asarray(values / np.where(by > 0, by, np.inf))
 
 
 def _scores(
@@ -182,7 +249,3 @@ def _scores(
     for start in range(0, len(terms), step):
         some = slice(start, start + step)
         yield vector * (rows.values(terms[some]) - explained @ slopes[:, some])
-
-
-def _fourth_powers(variables: Variables, rows: Rows) -> Floats:
-    return np.asarray(rows.weights @ np.square(np.square(rows.values(variables))))

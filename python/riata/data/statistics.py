@@ -14,7 +14,7 @@ from riata.data.blocks import Blocks, Dataset, Merge, Part, T
 from riata.data.labels import Labels, read_labels
 from riata.data.quantiles import find_quantiles
 from riata.inputs.doubts import doubt_about_factor
-from riata.inputs.levels import Level, Tally, plain_levels
+from riata.inputs.levels import Level, Tally, in_order, plain_levels
 from riata.inputs.values import Kind
 from riata.support.types import Ints
 
@@ -23,7 +23,8 @@ class StreamStatistics:
     """The `Statistics` of a stream. A question about no columns costs no pass."""
 
     def __init__(self, data: Dataset, role: str) -> None:
-        self.schema, self.kinds = data.layout.schemas[role], data.layout.kinds[role]
+        self.schema = data.layout.schemas[role]
+        self.kinds = data.layout.kinds[role]
         self._parts: Blocks[Part] = data.map(partial(_as_table, role))
         self._role = role
         self._labels: dict[int, Labels] = {}
@@ -55,7 +56,8 @@ class StreamStatistics:
             levels = np.array([*plain_levels(labels.levels), None], dtype=object)
             seen = np.append(labels.tally.counts, labels.n_missing) > 0
             weighted = np.append(labels.has_weight, labels.missing_weight > 0)
-            answers.append((levels[weighted].tolist(), levels[seen & ~weighted].tolist()))
+            ordered = in_order(levels[weighted].tolist(), labels.declared)
+            answers.append((ordered, levels[seen & ~weighted].tolist()))
         return answers
 
     def tallies(self, columns: Sequence[int]) -> list[Tally]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from abc import abstractmethod
 from collections.abc import Callable, Sized
 from dataclasses import replace
@@ -14,8 +15,8 @@ from numpy.typing import NDArray
 
 from riata.basis import Statistics
 from riata.data.blocks import Dataset, Layout, Merge, Part, T
+from riata.data.intake import Intake
 from riata.data.statistics import StreamStatistics
-from riata.inputs import read_data, read_weights
 from riata.inputs.chunks import is_streamed
 from riata.inputs.sources import Kinds
 from riata.inputs.values import Kind
@@ -43,11 +44,13 @@ class Chunk(NamedTuple):
 class _Rules(NamedTuple):
     """What all chunks must share, taken from the first."""
 
+    intake: Intake
     layout: Layout
     weight_unit: float
     threads: int
     compares_kinds: bool
     """Whether a basis picks columns by kind, so that even an unused column's kind matters."""
+    steps: tuple[Callable[[Part], Part], ...] = ()
 
 
 class Census(NamedTuple):
@@ -80,9 +83,9 @@ class Census(NamedTuple):
 
 
 class Stream(Dataset):
-    def __init__(self, X: Any, given: dict[str, Any], threads: int, compares_kinds: bool) -> None:
+    def __init__(self, X: Any, given: dict[str, Any], threads: int, intake: Intake) -> None:
         self.X, self.threads = X, threads
-        self._given, self._compares_kinds = given, compares_kinds
+        self._given, self._intake = given, intake
         self._threads_per_chunk = threads
         self._census: Census | None = None
 
@@ -105,17 +108,23 @@ class Stream(Dataset):
     def statistics(self, role: str = "X") -> Statistics:
         return StreamStatistics(self, role)
 
+    def transformed(self, step: Callable[[Part], Part]) -> Dataset:
+        rules, stream = self._rules, copy.copy(self)
+        vars(stream)["_rules"] = rules._replace(steps=(*rules.steps, step))
+        stream._census, stream.counts_weighted = None, False
+        return stream
+
     def reduce(self, task: Callable[[Part], T], merge: Merge[T]) -> T:
         return self._pass(self._rules, task, merge)
 
     @cached_property
     def _rules(self) -> _Rules:
-        layout, unit, kinds = self._peek(_survey)
-        rules = _Rules(layout, unit, self._threads_per_chunk, compares_kinds=False)
+        layout, unit, kinds = self._peek(partial(_survey, self._intake))
+        rules = _Rules(self._intake, layout, unit, self._threads_per_chunk, compares_kinds=False)
         if (kinds == _BLANK).any():
             kinds = self._pass(rules, _kinds, lambda one, two: np.where(one == _BLANK, two, one))
         layout.kinds["X"] = np.where(kinds == _BLANK, layout.kinds["X"], kinds)
-        return rules._replace(compares_kinds=self._compares_kinds)
+        return rules._replace(compares_kinds=self._intake.picks_by_kind)
 
     def _pass(self, rules: _Rules, task: Callable[[Part], T], merge: Merge[T]) -> T:
         opener = partial(_open, rules)
@@ -149,13 +158,15 @@ def rows_of(given: Any, start: int, count: int) -> Any:
     return getattr(given, "iloc", given)[start : start + count] if is_in_memory(given) else given
 
 
-def _read(chunk: Chunk) -> Part:
-    table, vectors = read_data(chunk.X, **chunk.given)
+def _read(intake: Intake, chunk: Chunk) -> Part:
+    part = intake.read(chunk.X, chunk.given)
     _require_same_order(chunk)
-    for each in (table, *(vector.table for vector in vectors.values() if vector is not None)):
+    for each in (
+        part.table,
+        *(vector.table for vector in part.vectors.values() if vector is not None),
+    ):
         each.first_row = chunk.first_row
-    weights = read_weights(vectors.get("sample_weight"), table.n_rows, allow_zero=True)
-    return Part(table, vectors, weights, 1, chunk.first_weighted)
+    return replace(part, first_weighted=chunk.first_weighted)
 
 
 def _require_same_order(chunk: Chunk) -> None:
@@ -170,8 +181,8 @@ def _require_same_order(chunk: Chunk) -> None:
                 )
 
 
-def _survey(chunk: Chunk) -> tuple[Layout, float, Kinds]:
-    part = _read(chunk)
+def _survey(intake: Intake, chunk: Chunk) -> tuple[Layout, float, Kinds]:
+    part = intake.admit(_read(intake, chunk), checks=True)
     return Layout.of(part), float(part.weights.max()) or 1.0, _kinds(part)
 
 
@@ -184,8 +195,11 @@ def _kinds(part: Part) -> Kinds:
 
 
 def _open(rules: _Rules, chunk: Chunk) -> Part:
-    part, where = _read(chunk), f"The chunk that starts at row {chunk.first_row:,}"
-    table, schema, expected = part.table, rules.layout.schemas["X"], rules.layout.kinds["X"]
+    part = _read(rules.intake, chunk)
+    where = f"The chunk that starts at row {chunk.first_row:,}"
+    table = part.table
+    schema = rules.layout.schemas["X"]
+    expected = rules.layout.kinds["X"]
     if table.n_columns != schema.n_columns or set(table.names or ()) != set(schema.names or ()):
         odd = sorted(set(table.names or ()) ^ set(schema.names or ()))[:10]
         raise ValueError(
@@ -203,9 +217,11 @@ def _open(rules: _Rules, chunk: Chunk) -> Part:
                     f"{schema.name(position)!r}, where earlier ones are of kind "
                     f"{kinds[1].name.lower()}. Correct the values, or give the reader a dtype"
                 )
-    return replace(
-        part, table=table, weights=part.weights / rules.weight_unit, threads=rules.threads
-    )
+    part = rules.intake.admit(replace(part, table=table, threads=rules.threads))
+    part = replace(part, weights=part.weights / rules.weight_unit)
+    for step in rules.steps:
+        part = step(part)
+    return part
 
 
 def _counted(task: Callable[[Part], T], part: Part) -> tuple[T, Census]:

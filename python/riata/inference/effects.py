@@ -1,89 +1,160 @@
-"""What the estimators of effects share: selection, sandwich errors, intervals and the summary.
-
-Each effect solves `mean(v * (y - effect * d)) = 0`, where controls have been taken out of y, the
-treatment d and its instrument v. With s controls, the sandwich variance is scaled by
-`n / (n - s - 1)`, or with G clusters by `G / (G - 1) * (n - 1) / (n - s - 1)`.
-"""
+"""What the estimators of effects share: intervals, p-values and the summary."""
 
 from __future__ import annotations
 
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import ndtr, stdtr
 from sklearn.utils.validation import check_is_fitted
 
-from riata.data import Problem, Variables
-from riata.data.covariances import SPANNED
 from riata.inference.sample import Sample
+from riata.inference.variance import Uncertainty, warn_if_blind
 from riata.models.estimator import Estimator
+from riata.results.comparison import Column
 from riata.results.summary import Summary
-from riata.rules import Rule, as_rule
-from riata.rules.plugin import bonferroni
-from riata.solvers import Paths, Request
-from riata.solvers.descent import descend
+from riata.rules.plugin import upper_quantile
 from riata.support.checks import require_flag, require_number
 from riata.support.types import Floats, Ints
 
 _JOINT_DRAWS = 50, 2000
-# Up to this many operations, a treatment is also regressed on all of the controls at once.
-_CHEAP_REGRESSION = 3e8
+_MOST_NAMED = 40
 
 
 class Effects(Estimator):
-    """An estimator of a few effects among many controls."""
+    """An estimator of a few effects among many controls.
 
-    alpha: float | str | Rule
+    Attributes
+    ----------
+    effect_, se_, dof_, p_values_, effect_names_
+        An entry for each effect. `dof_` are those of its t distribution, or infinite for a normal.
+    cov_ : array
+        The effects' covariance.
+    selected_ : list of str
+        The controls that were kept, or that any lasso selected.
+    rows_used_ : array of bool
+        With `missing="drop"`, the rows that were fitted.
+    """
+
+    missing: str
+
+    @property
+    def p_values_(self) -> Floats:
+        """Each effect's two-sided p-value, for the hypothesis that it is 0."""
+        check_is_fitted(self)
+        return p_values(self.effect_, self.se_, self.dof_)
 
     def conf_int(self, level: float = 0.95, joint: bool = False) -> Floats:
         """A row of (low, high) for each effect. With `joint`, all of them hold at once."""
         check_is_fitted(self)
-        quantile = bonferroni(significance_of(level), 1)
-        if require_flag("joint", joint) and len(self.se_) > 1:
-            scales = np.where(self.se_ > 0, self.se_, 1)
-            values, vectors = np.linalg.eigh(self.cov_ / scales / scales[:, None])
-            root = vectors * np.sqrt(np.maximum(values, 0)) @ vectors.T
-            random, (blocks, size) = np.random.default_rng(0), _JOINT_DRAWS
-            draws = (random.standard_normal((size, len(root))) @ root for _ in range(blocks))
-            maxima = [np.abs(block).max(axis=1) for block in draws]
-            quantile = max(quantile, float(np.quantile(maxima, level)))
-        return np.asarray(self.effect_[:, None] + np.outer(self.se_, [-quantile, quantile]))
+        return self._intervals(np.eye(len(self.se_)), level, require_flag("joint", joint))[:, 1:]
+
+    def _intervals(self, contrasts: Floats, level: float, joint: bool) -> Floats:
+        """Rows of (value, low, high) for combinations of the effects."""
+        tail, is_blind = significance_of(level) / 2, np.isinf(self.se_)
+        scales = np.where(is_blind | (self.se_ == 0), 1, self.se_)
+        correlations = np.where(np.isinf(self.cov_), 0, self.cov_) / scales / scales[:, None]
+        parts = contrasts * scales
+        se = np.sqrt(np.einsum("ij,ij->i", parts @ correlations, parts).clip(0))
+        # Satterthwaite's degrees of freedom, as if the effects were uncorrelated.
+        shares = parts**2 / (parts**2).sum(axis=1, keepdims=True).clip(1e-300)
+        with np.errstate(divide="ignore"):
+            dof = (1 / (shares**2 / self.dof_).sum(axis=1)).clip(max=self.dof_.max())
+        if joint and len(contrasts) > 1:
+            tail = min(tail, _joint_tail(parts, correlations, self.dof_.max(), level))
+        reach = np.where(contrasts[:, is_blind].any(axis=1), np.inf, se * upper_quantile(tail, dof))
+        return np.asarray(
+            (contrasts @ self.effect_)[:, None] + np.column_stack([0 * se, -reach, reach])
+        )
 
     def summary(self, level: float = 0.95) -> Summary:
         """The effects, with their standard errors, p-values and intervals."""
-        low, high = self.conf_int(level).T
-        z = self.effect_ / np.where(self.se_ > 0, self.se_, np.nan)
-        columns = {"treatment": self.effect_names_, "effect": self.effect_, "se": self.se_, "z": z}
-        columns |= {"p": 2 * ndtr(-np.abs(z)), "low": low, "high": high}
+        (low, high) = self.conf_int(level).T
+        is_normal = np.isinf(self.dof_).all()
+        ratios = self.effect_ / np.where(self.se_ > 0, self.se_, np.nan)
+        columns: dict[str, Any] = {
+            "treatment": self.effect_names_,
+            "effect": self.effect_,
+            "se": self.se_,
+        }
+        columns |= {"z": ratios} if is_normal else {"t": ratios, "dof": self.dof_.round(1)}
+        columns |= {"p": self.p_values_, "low": low, "high": high, **self._more_columns()}
         facts = {**self._facts(level), "confidence level": float(level)}
-        return Summary(type(self).__name__, facts, columns)
+        return Summary(type(self).__name__, facts, columns, self._note())
+
+    def _more_columns(self) -> dict[str, Any]:
+        return {}
 
     def _facts(self, level: float) -> dict[str, Any]:
-        clusters = self.n_clusters_
-        return {
-            "rows": self.n_rows_,
-            "controls": f"{len(self.selected_):,} of {self.n_controls_:,}",
-            "errors": "robust" if clusters is None else f"robust, {clusters:,} clusters",
+        about = self._about_
+        facts = {"outcome": about["outcome"], "rows": self.n_rows_, **about["dropped"]}
+        if about["absorbed"]:
+            facts["fixed effects"] = ", ".join(
+                f"{name} ({count:,})" for name, count in about["absorbed"]
+            )
+        facts["errors"] = about["errors"]
+        return facts | {"controls": f"{len(self.selected_):,} of {self.n_controls_:,}"}
+
+    def _note(self) -> str:
+        return listed("Controls", self.selected_)
+
+    def _column(self) -> Column:
+        """Its column in `riata.table`."""
+        check_is_fitted(self)
+        about, facts = self._about_, self._facts(0.95)
+        rows = zip(self.effect_, self.se_, self.p_values_, strict=True)
+        shown = {"Controls": facts["controls"]}
+        shown |= {f"{name} fixed effects": "Yes" for name, _ in about["absorbed"]}
+        shown |= {
+            "Errors": about["kind"],
+            "Clusters": about["clusters"],
+            "Observations": self.n_rows_,
+        }
+        return Column(about["outcome"], dict(zip(self.effect_names_, rows, strict=True)), shown)
+
+    def _store(
+        self,
+        sample: Sample,
+        effects: Floats,
+        uncertainty: Uncertainty,
+        controls: Ints,
+        variance: str,
+    ) -> None:
+        problem, dictionary = sample.problem, sample.problem.dictionary
+        warn_if_blind(problem, sample.names, uncertainty)
+        self._remember(dictionary.schema)
+        self.effect_, self.effect_names_ = effects, sample.names
+        self.cov_, self.dof_ = uncertainty
+        self.se_ = np.sqrt(np.diag(self.cov_))
+        self.selected_ = dictionary.names(controls[controls < dictionary.n_terms])
+        self.n_rows_, self.n_controls_ = problem.n_rows, dictionary.n_terms
+        dependence = (
+            problem.dependence.with_textbook_lags() if variance == "hc1" else problem.dependence
+        )
+        self.n_clusters_ = None if dependence.is_serial else dependence.count
+        dropped = {"singletons dropped": problem.n_singletons}
+        if self.missing == "drop":
+            self.rows_used_ = problem.data.rows_with_weight()
+            dropped["incomplete rows dropped"] = (
+                int(np.sum(~self.rows_used_)) - problem.n_singletons
+            )
+        method = {
+            "hc1": " (HC1)",
+            "auto": "" if dependence.is_serial else " (jackknife or Bell-McCaffrey)",
+        }
+        self._about_: dict[str, Any] = {
+            "outcome": problem.data.layout.schemas["y"].name(0),
+            "dropped": {name: count for name, count in dropped.items() if count},
+            "absorbed": [[own.name, int(own.has_weight.sum())] for own in problem.absorbed],
+            "errors": dependence.describe() + method.get(variance, ""),
+            "kind": dependence.kind,
+            "clusters": None if dependence.is_serial else dependence.counts,
         }
 
-    def _select(self, sample: Sample, variable: Variables, candidates: Ints, kept: Ints) -> Ints:
-        """The kept terms, and the candidates that a lasso of `variable` selects beside them."""
-        rule, factors = as_rule(self.alpha), np.full(sample.problem.n_terms, np.inf)
-        factors[candidates], factors[kept] = 1, 0
-        if not (factors == 1).any() or self.alpha == 0:
-            return np.union1d(candidates, kept)
-        request = Request(post=True, factors=factors)
-        selection = rule.select(_solve, sample.problem.with_response(variable), [request])
-        return np.union1d(selection.path.row(selection.index)[0], kept)
 
-    def _store(self, sample: Sample, effects: Floats, covariance: Floats, controls: Ints) -> None:
-        dictionary = sample.problem.dictionary
-        self._remember(dictionary.schema)
-        self.effect_, self.cov_, self.se_ = effects, covariance, np.sqrt(np.diag(covariance))
-        self.effect_names_ = sample.names
-        self.selected_ = dictionary.names(controls[controls < dictionary.n_terms])
-        self.n_rows_, self.n_controls_ = sample.problem.n_rows, dictionary.n_terms
-        self.n_clusters_ = sample.n_clusters
+def p_values(effects: Floats, se: Floats, dof: Floats) -> Floats:
+    sizes = -np.abs(effects) / np.where(se > 0, se, np.nan)
+    return np.asarray(2 * np.where(np.isinf(dof), ndtr(sizes), stdtr(np.minimum(dof, 1e9), sizes)))
 
 
 def significance_of(level: object) -> float:
@@ -93,38 +164,22 @@ def significance_of(level: object) -> float:
     return 1 - checked
 
 
-def correction(sample: Sample, n_controls: int, n_effects: int = 1) -> float:
-    """The factor on a sandwich variance for the degrees of freedom that were used."""
-    n, n_means = sample.problem.n_rows, sample.problem.n_absorbed
-    if n <= n_means + n_controls + n_effects:
-        raise ValueError(
-            f"{n_controls:,} control(s), {n_means:,} mean(s) and {n_effects:,} more coefficient(s) "
-            f"leave no degrees of freedom in {n:,} sample(s). Keep fewer terms, or raise alpha"
-        )
-    clusters = sample.n_clusters or n
-    return clusters / (clusters - 1) * (n - 1) / (n - n_controls - sample.n_unclustered_means)
+def listed(what: str, names: list[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
+    return f"{what}: {', '.join(names[:_MOST_NAMED]) or 'none'}{more}."
 
 
-def require_variation(sample: Sample, effects: Ints, left: Floats) -> None:
-    """Refuse a treatment of which the controls leave only rounding, given the variances `left`."""
-    for effect in effects[left <= SPANNED**2 * sample.variances(sample.treatments[effects])]:
-        others = " and the other treatments" * (len(sample.names) > 1)
-        raise ValueError(
-            f"The treatment {sample.names[effect]!r} is spanned by the controls{others}, so its "
-            "effect is not identified. If it is a column of X, give its name as treatment"
-        )
-
-
-def require_unspanned(sample: Sample, controls: Ints) -> None:
-    """Refuse a treatment that needs more controls to span it than a lasso might find."""
-    problem = sample.problem
-    is_cheap = problem.n_rows * len(controls) ** 2 <= _CHEAP_REGRESSION
-    if is_cheap and len(controls) < problem.n_rows - problem.n_absorbed - 1:
-        left = sample.residuals(sample.treatments, controls)[0]
-        require_variation(sample, np.arange(len(left)), np.diag(problem.moments(left)))
-
-
-def _solve(problem: Problem, request: Request) -> Paths:
-    paths = descend(problem, request)
-    paths.warn_if_unconverged(request.tol)
-    return paths
+def _joint_tail(parts: Floats, correlations: Floats, dof: float, level: float) -> float:
+    """The chance to leave in each tail, so that normal combinations all hold at this level."""
+    # Few clusters overstate how alike the effects are.
+    trust = max(1 - (len(correlations) - 1) / dof, 0)
+    values, vectors = np.linalg.eigh(trust * correlations + (1 - trust) * np.eye(len(correlations)))
+    root = vectors * np.sqrt(values.clip(0)) @ vectors.T @ parts.T
+    root /= np.linalg.norm(root, axis=0).clip(1e-300)
+    random, (blocks, size) = np.random.default_rng(0), _JOINT_DRAWS
+    maxima = np.zeros((blocks, size))
+    for own in maxima:
+        draws = random.standard_normal((size, len(root)))
+        for some in np.array_split(root, -(-root.shape[1] // 2048), axis=1):
+            np.maximum(own, np.abs(draws @ some).max(axis=1), out=own)
+    return float(ndtr(-np.quantile(maxima, level)))

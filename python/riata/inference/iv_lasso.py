@@ -3,31 +3,39 @@
 When instruments are selected, a lasso of the treatment d on controls and instruments gives a
 first-stage fit. What a lasso on the controls leaves of that fit is the instrument v, and what it
 explains is taken from d. When only controls are selected, y, d and each instrument are replaced by
-their residuals, for two-stage least squares.
+their residuals. With `alpha="auto"` all share their controls, which is two-stage least squares.
 """
 
-from dataclasses import KW_ONLY, dataclass
-from typing import Any, Self
+import warnings
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from riata.basis import Basis, learn
+from riata.basis import Basis
 from riata.data import Variables
 from riata.data.covariances import SPANNED
-from riata.inference.effects import (
-    Effects,
-    correction,
-    require_unspanned,
-    require_variation,
-    significance_of,
+from riata.inference.effects import Effects, listed, significance_of
+from riata.inference.sample import Sample, read_sample
+from riata.inference.selection import Selector, is_auto, is_published
+from riata.inference.variance import (
+    VARIANCES,
+    of_regression,
+    require_freedom,
+    stata_factor,
+    summed_variances,
 )
-from riata.inference.sample import Sample, read_controls
-from riata.inference.sup_score import accepted_effects, describe_set, score_lines
-from riata.rules import Rule, as_rule
+from riata.inference.weak_instruments import ScoreLines, describe_set
+from riata.losses import Squared
+from riata.results.comparison import Column
+from riata.rules import Rule
 from riata.storage import public
 from riata.support.checks import require_choice
 from riata.support.types import Floats, Ints
+
+# Below this effective F, instruments count as weak (Montiel Olea and Pflueger, 2013).
+_WEAK = 23.1
 
 
 @public
@@ -39,34 +47,38 @@ class IVLasso(Effects):
     ----------
     select : "both", "controls" or "instruments"
         What the lasso chooses among; all of the other kind are used.
-    alpha : float, str or rule
-        For each lasso. The theory is for "plugin".
+    alpha : "auto", float, str or rule
+        For each lasso. "auto" is as for `DoubleLasso`, but takes instruments by the plug-in rule.
+    variance : "auto" or "hc1"
+        As for `DoubleLasso`. With "auto", weak instruments widen `conf_int` to hold `conf_set`.
     basis : riata.basis expression or None
         The candidate controls, from X.
     keep : columns, basis or None
         Controls that are always in.
     instrument_basis : riata.basis expression or None
         The candidate instruments, from the columns of `instruments`; an array's are z0, z1, ...
+    missing : "error" or "drop"
+        What to do about rows that have missing values.
     n_jobs : int or None
         Threads; by default, all the cores that this process may use.
 
     Attributes
     ----------
-    effect_, se_, cov_, effect_names_
-        An entry for each treatment.
-    selected_, selected_instruments_ : list of str
-        The controls and the instruments that were used.
+    selected_instruments_ : list of str
+        The instruments that were used.
     first_stage_f_ : array
-        Each treatment's effective F (Montiel Olea and Pflueger), given the controls. Selection
-        inflates it. If it is small, trust `conf_set` and not `conf_int`.
+        Each treatment's effective F (Montiel Olea and Pflueger), given the controls and the other
+        treatments. Selection inflates it. Below 23.1 the instruments count as weak.
     """
 
     select: str = "both"
     _: KW_ONLY
-    alpha: float | str | Rule = "plugin"
+    alpha: float | str | Rule = "auto"
+    variance: str = "auto"
     basis: Basis | None = None
     keep: Any = None
     instrument_basis: Basis | None = None
+    missing: str = "error"
     n_jobs: int | None = None
 
     def fit(
@@ -82,7 +94,7 @@ class IVLasso(Effects):
     ) -> Self:
         """Each argument after X may name columns of X, which are then no controls.
 
-        Standard errors are robust, and cluster on `clusters` or else on `absorb`.
+        The others are as for `DoubleLasso`.
         """
         self._forget()
         require_choice("select", self.select, ("both", "controls", "instruments"))
@@ -92,10 +104,33 @@ class IVLasso(Effects):
             raise ValueError(
                 "fit needs treatment= and instruments=: values, or the names of columns in X"
             )
-        problem = read_controls(self, X, given, as_rule(self.alpha).needs_all_rows())
-        dictionary = learn(self.instrument_basis, problem.data.statistics("instruments"))
-        self._estimate(Sample.of(problem, dictionary))
+        require_choice("variance", self.variance, VARIANCES)
+        self._estimate(read_sample(self, X, given, Squared()))
         return self
+
+    @property
+    def p_values_(self) -> Floats:
+        """With weak instruments, each is at least that of the test behind `conf_set`."""
+        plain = super().p_values_
+        if not self._is_widened:
+            return plain
+        return np.maximum(
+            plain, self._fitted.p_value() if len(plain) == 1 else self.first_stage_f_ < _WEAK
+        )
+
+    def conf_int(self, level: float = 0.95, joint: bool = False) -> Floats:
+        """A row of (low, high) for each effect. With weak instruments, it may be unbounded."""
+        intervals = super().conf_int(level, joint)
+        if self._is_widened and len(intervals) > 1:
+            intervals[self.first_stage_f_ < _WEAK] = -np.inf, np.inf
+        elif self._is_widened:
+            ends = np.append(intervals, self.conf_set(level))
+            intervals[0] = ends.min(), ends.max()
+        return intervals
+
+    @property
+    def _is_widened(self) -> bool:
+        return bool(self._about_.get("is_widened"))
 
     def conf_set(self, level: float = 0.95) -> Floats:
         """The effects that no instrument rejects, as rows of (low, high).
@@ -106,55 +141,97 @@ class IVLasso(Effects):
         check_is_fitted(self)
         if len(self.effect_) > 1:
             raise ValueError("conf_set is for one treatment; for several there is only conf_int")
-        return accepted_effects(self._fitted, significance_of(level))
+        return self._fitted.accepted(significance_of(level))
 
     def _estimate(self, sample: Sample) -> None:
-        n_controls, d = sample.problem.dictionary.n_terms, sample.treatments
-        controls, instruments = sample.controls, sample.instruments
-        kept = controls if self.select == "instruments" else sample.kept
-        require_unspanned(sample, controls)
-        used = [kept]
+        sample, stages = self._first_stage(sample)
+        problem = sample.problem
+        d = sample.treatments
+        (controls, chosen, y_left, d_left, v) = stages
+        span = sample.span(controls, v)
+        require_freedom(problem, span.rank, len(d))
+        beyond = span.residuals(v)
+        whitening = _whitening(sample, beyond, d)
+        self._require_strength(sample, whitening.shape[1] == len(d) and len(chosen) > 0, controls)
+        # In standard units, so that the treatments' own cannot make the system look singular.
+        units = np.sqrt(sample.variances(d))
+        moments = sample.moments(v, Variables.stack([y_left, d_left]))
+        inverse = np.linalg.inv(moments[:, 1:] / units / units[:, None]) / units / units[:, None]
+        effects = inverse @ moments[:, 0]
+        regressors = (span.basis, beyond @ whitening)
+        errors = y_left - d_left @ effects[:, None]
+        n_coefs = span.rank + len(d) - is_published(self.alpha)
+        uncertainty = of_regression(
+            problem, regressors, v @ inverse.T, errors, self.variance, n_coefs=n_coefs
+        )
+        self._store(sample, effects, uncertainty, controls, self.variance)
+        self.selected_instruments_ = problem.terms.names(chosen)
+        self.n_instruments_ = len(sample.instruments)
+        self.first_stage_f_ = _strengths(sample, chosen, controls, self.variance)
+        if len(effects) == 1:
+            self._fitted = ScoreLines.of(sample, controls, self.variance)
+        if (least := self.first_stage_f_.min()) < _WEAK:
+            self._about_["is_widened"] = self.variance == "auto"
+            advice = (
+                "conf_int has been widened to hold all the same"
+                if self._is_widened
+                else "conf_int is too short: use conf_set, or variance='auto'"
+            )
+            warnings.warn(
+                f"The instruments are weak: the first-stage F is {least:.3g}, and under {_WEAK}. "
+                f"The estimate may lean towards least squares, and {advice}",
+                UserWarning,
+                stacklevel=3,
+            )
 
-        def explain(variables: Variables, candidates: Ints = controls) -> Variables:
+    def _first_stage(self, sample: Sample) -> "tuple[Sample, _Stages]":
+        controls = sample.controls
+        instruments = sample.instruments
+        d = sample.treatments
+        kept = controls if self.select == "instruments" else sample.kept
+        selector = sample.selector(self.alpha)
+        if selector.selects(controls, kept):
+            sample = replace(sample, problem=selector.problem)
+        sample.require_identified()
+        used, shares, y = [kept], is_auto(self.alpha), sample.problem.y
+
+        def explain(
+            variables: Variables, candidates: Ints = controls, by: Selector = selector
+        ) -> Variables:
             """Each variable's residual on the terms that its own lasso selects."""
             left = []
             for variable in (variables[k] for k in range(len(variables))):
-                used.append(self._select(sample, variable, candidates, kept))
-                left.append(sample.residuals(variable, used[-1])[0])
+                given = (
+                    np.intersect1d(np.concatenate(used), controls)
+                    if by is not selector and shares
+                    else kept
+                )
+                widely = by is selector and variables is not y
+                used.append(by.select(variable, candidates, given, widely=widely))
+                left.append(sample.residuals(variable, used[-1]))
             return Variables.stack(left)
 
-        y_left, d_left = explain(sample.problem.y), explain(d)
-        require_variation(sample, np.arange(len(d)), np.diag(sample.problem.moments(d_left)))
-        if self.select == "controls":
-            chosen = instruments
-            self._require_room(sample, len(instruments))
-            z = sample.independent(instruments)
-            self._require_strength(sample, len(z) > 0, _among(used, n_controls))
-            z_left = explain(z)
-            v = z_left @ _whitening(sample, z_left, z)
-            v = v @ sample.moments(v, d_left)
+        y_left, d_left = explain(y), explain(d)
+        if self.select == "controls" or (shares and len(instruments) <= len(d)):
+            self._require_room(sample, len(chosen := instruments))
+            self._require_strength(sample, len(z := sample.independent(instruments)) > 0, kept)
+            v = _projected(sample, d_left, explain(z), z)
         else:
-            fitted = d - explain(d, np.concatenate([controls, instruments]))
+            # An instrument too many biases the effect, so these heed the clusters.
+            strict = Selector("plugin" if shares else self.alpha, sample.problem, by_cluster=True)
+            fitted = d - explain(d, np.concatenate([controls, instruments]), strict)
             chosen = np.intersect1d(np.concatenate(used), instruments)
             v = explain(fitted)
             d_left = d - fitted + v
-
-        selected = _among(used, n_controls)
-        strengths = _strengths(sample, chosen, selected)
-        v_beyond, rank = sample.residuals(v, selected)
-        is_identified = _whitening(sample, v_beyond, d).shape[1] == len(d)
-        self._require_strength(sample, is_identified and len(chosen) > 0, selected)
-        # In standard units, so that the treatments' own cannot make the system look singular.
-        units = np.sqrt(sample.variances(d))
-        slopes = sample.moments(v, d_left) / units / units[:, None]
-        influences = v @ (np.linalg.inv(slopes).T / units / units[:, None])
-        effects = sample.moments(influences, y_left)[:, 0]
-        covariance = sample.score_covariance(influences, y_left - d_left @ effects[:, None])
-        self._store(sample, effects, covariance * correction(sample, rank, len(units)), selected)
-        self.selected_instruments_ = sample.problem.terms.names(chosen)
-        self.n_instruments_, self.first_stage_f_ = len(instruments), strengths
-        if len(effects) == 1:
-            self._fitted = score_lines(sample, selected)
+        selected = np.intersect1d(np.concatenate(used), controls)
+        left = sample.residuals(Variables.stack([y, d]), selected)
+        variances = np.diag(sample.problem.moments(left))
+        sample.require_variation(variances[1:])
+        sample.require_unexplained_y(variances[0])
+        if shares and len(chosen):
+            y_left, d_left, z = left[0], left[1:], sample.independent(chosen)
+            v = _projected(sample, d_left, sample.residuals(z, selected), z)
+        return sample, _Stages(selected, chosen, y_left, d_left, v)
 
     def _require_room(self, sample: Sample, n_instruments: int) -> None:
         if n_instruments >= sample.problem.n_rows - sample.problem.n_absorbed:
@@ -177,7 +254,7 @@ class IVLasso(Effects):
                 f"The first stage is empty for some of the {len(sample.names)} treatments, each of "
                 f"which needs an instrument of its own: there are too few, or {cause}"
             )
-        accepted = describe_set(accepted_effects(score_lines(sample, controls), 0.05))
+        accepted = describe_set(ScoreLines.of(sample, controls, self.variance).accepted(0.05))
         raise ValueError(
             f"The first stage is empty: {cause}. The 95% confidence set that survives weak "
             f"instruments is {accepted}"
@@ -191,11 +268,32 @@ class IVLasso(Effects):
             facts["weak-instrument set"] = describe_set(self.conf_set(level))
         return facts
 
+    def _note(self) -> str:
+        weak = " The instruments are weak, so p and the interval allow for that." * self._is_widened
+        return f"{super()._note()} {listed('Instruments', self.selected_instruments_)}{weak}"
 
-def _among(selections: list[Ints], n_controls: int) -> Ints:
-    """The controls that are in any selection."""
-    terms = np.unique(np.concatenate(selections))
-    return terms[terms < n_controls]
+    def _column(self) -> Column:
+        column, facts = super()._column(), self._facts(0.95)
+        own = {"Instruments": facts["instruments"], "First-stage F": facts["first-stage F"]}
+        return column._replace(facts=own | column.facts)
+
+
+class _Stages(NamedTuple):
+    """The controls and instruments that are used; and y, the treatments and v without controls."""
+
+    controls: Ints
+    instruments: Ints
+    y: Variables
+    treatments: Variables
+    v: Variables
+
+
+def _projected(
+    sample: Sample, variables: Variables, left: Variables, whole: Variables
+) -> Variables:
+    """The fit of some variables on what the controls leave of some instruments."""
+    basis = left @ _whitening(sample, left, whole)
+    return basis @ sample.moments(basis, variables)
 
 
 def _whitening(sample: Sample, left: Variables, whole: Variables) -> Floats:
@@ -206,15 +304,26 @@ def _whitening(sample: Sample, left: Variables, whole: Variables) -> Floats:
     return np.asarray(vectors[:, is_real] / np.sqrt(values[is_real]) / units[:, None])
 
 
-def _strengths(sample: Sample, instruments: Ints, controls: Ints) -> Floats:
-    """With orthonormal instruments, the sum of squared slopes over the sum of their variances."""
+def _strengths(sample: Sample, instruments: Ints, controls: Ints, variance: str) -> Floats:
+    """With orthonormal instruments, the sum of squared slopes over the sum of their variances.
+
+    Each treatment is taken net of the others' first stages (Sanderson and Windmeijer, 2016).
+    """
+    problem = sample.problem
     z = sample.independent(instruments)
-    left, rank = sample.residuals(Variables.stack([sample.treatments, z]), controls)
-    d, z_left = left[: len(sample.names)], left[len(sample.names) :]
+    count = len(sample.names)
+    span = sample.span(controls, z)
+    d, z_left = span.residuals(sample.treatments), span.residuals(z)
     z = z_left @ _whitening(sample, z_left, z)
+    require_freedom(problem, span.rank, len(z))
     slopes = sample.moments(z, d)
-    errors = d - z @ slopes
-    noise = np.array([np.trace(sample.score_covariance(z, errors[k])) for k in range(len(d))])
-    noise *= correction(sample, rank + len(z), 0)
+    sizes = np.linalg.norm(slopes, axis=0).clip(1e-300)
+    net = np.linalg.pinv((slopes / sizes).T @ (slopes / sizes)) / sizes[:, None]
+    slopes, errors = slopes @ net, (d - z @ slopes) @ net
+    dependence = (
+        problem.dependence.with_textbook_lags() if variance == "hc1" else problem.dependence
+    )
+    noise = np.array([summed_variances(problem, z, errors[k], dependence) for k in range(count)])
+    noise *= stata_factor(problem, span.rank + len(z)) * (len(z) - count + 1) / len(z)
     signal = np.sum(slopes**2, axis=0)
-    return np.asarray(np.divide(signal, noise, out=np.full(len(noise), np.inf), where=noise > 0))
+    return np.asarray(np.divide(signal, noise, out=np.full(count, np.inf), where=noise > 0))

@@ -1,28 +1,26 @@
-"""Tests on the largest of the terms' scores, each divided by its standard error.
+"""A test on the largest of the terms' scores, each divided by its standard error.
 
-Under the hypothesis that no term matters the residuals are known, so no lasso is needed. The same
-test, of `y - effect * d` against the instruments, gives a confidence set for the effect. Each
-instrument accepts the effects that satisfy a quadratic inequality, so that set needs no grid.
+Under the hypothesis that no term matters the residuals are known, so no lasso is needed.
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
+from sklearn.utils import check_random_state
 
 from riata.basis import Basis
-from riata.data import Variables, open_data, read_problem
-from riata.data.clusters import clusters_of, count_clusters
+from riata.basis.dictionary import recipes_of
+from riata.data import Intake, open_data, read_problem
 from riata.data.covariances import SPANNED
 from riata.data.scores import Partialled
-from riata.inference.effects import correction
-from riata.inference.sample import Sample
 from riata.losses import Squared
 from riata.results.summary import Summary
-from riata.rules.loadings import Spread
-from riata.rules.plugin import bonferroni, is_robust
+from riata.rules.loadings import Noise
+from riata.rules.plugin import is_robust
 from riata.support.checks import require_count
-from riata.support.types import Floats, Ints
+from riata.support.types import Floats
 
 
 @dataclass(frozen=True)
@@ -54,6 +52,7 @@ def sup_score_test(
     sample_weight: Any = None,
     clusters: Any = None,
     absorb: Any = None,
+    missing: str = "error",
     n_draws: int = 2000,
     random_state: Any = 0,
     n_jobs: int | None = None,
@@ -65,73 +64,39 @@ def sup_score_test(
     """
     require_count("n_draws", n_draws)
     given = {"sample_weight": sample_weight, "clusters": clusters, "absorb": absorb}
-    data = open_data(X, given | {"y": y}, n_jobs, in_memory_for="sup_score_test")
-    problem = read_problem(data, Squared(), basis, keep)
-    if robust := is_robust(errors, problem):
-        count_clusters(problem)
+    intake = Intake(missing, {"X": recipes_of(basis, keep)})
+    data = open_data(X, given | {"y": y}, n_jobs, intake, "sup_score_test")
+    problem = read_problem(data, Squared(), basis, keep, clusters=clusters, drops_singletons=True)
     terms = Partialled(problem, problem.dictionary.kept)
-    spread = Spread.of_regression(terms, terms.kept, robust)
-    loadings, tested = spread.loadings, np.flatnonzero(spread.loadings > 0)
+    robust = is_robust(errors, problem)
+    noise = Noise(terms, robust, small_sample=False)
+    spread = noise.of_refit(terms.kept)
+    iid = Noise(terms, False, False).of_refit(terms.kept)
+    # A rare term may meet no large residual, and its robust loading is then too small.
+    loadings = np.maximum(spread.loadings, iid.loadings)
+    loadings *= np.sqrt(
+        1
+        if problem.dependence.groups
+        else problem.n_rows / max(problem.n_rows - problem.n_absorbed - len(terms.kept) + 1, 1)
+    )
+    tested = np.flatnonzero(loadings > 0)
     if not len(tested) or spread.sigma <= SPANNED * problem.scales.deviations[-1]:
         raise ValueError(
             "There is nothing to test: y, or every term, is constant or spanned by keep and absorb"
         )
     ratios = np.sqrt(problem.n_rows) * np.abs(terms.covariances()[tested]) / loadings[tested]
-    maxima = spread.maxima(loadings, n_draws, random_state)
+    random = check_random_state(random_state)
+    draw = partial(_signs, random) if robust else random.standard_normal
+    maxima = terms.maxima(spread.multiplier, noise.dependence, draw, n_draws, loadings > 0)
     return SupScore(
         float(ratios.max()),
-        (1 + int(np.sum(maxima >= ratios.max()))) / (1 + n_draws),
+        (1 + int(np.sum(maxima >= ratios.max() * (1 - 1e-9)))) / (1 + n_draws),
         float(np.quantile(maxima, 0.95)),
         problem.dictionary.names(tested[[ratios.argmax()]])[0],
         len(tested),
     )
 
 
-def score_lines(sample: Sample, controls: Ints) -> dict[str, Floats]:
-    """Each instrument's score and its variance, as functions of the effect.
-
-    At `effect = origin + unit * t`, the score is `scores @ [1, -t]` and its variance is
-    `variances @ [1, -2 t, t^2]`.
-    """
-    left, rank = sample.residuals(Variables.stack([sample.problem.y, sample.treatments]), controls)
-    y, d = left[0], left[1]
-    d_size = np.sqrt(sample.moments(d, d).item())
-    origin = sample.moments(d, y).item() / d_size**2
-    y = y - d * origin
-    y_size = np.sqrt(sample.moments(y, y).item()) or d_size
-    y, d = y * (1 / y_size), d * (1 / d_size)
-    terms, clusters = Partialled(sample.problem, controls), clusters_of(sample.problem)
-    yy, dd, both = (terms.squares(terms.robust(own), clusters) for own in (y, d, y + d))
-    scores = sample.problem.scan(Variables.stack([y, d]))
-    is_instrument = np.isin(np.arange(len(yy)), sample.instruments) & (yy + dd > 0)
-    sizes = (yy + dd)[is_instrument, None]
-    variances = np.column_stack([yy, (both - yy - dd) / 2, dd])[is_instrument]
-    return {
-        "scale": np.array([origin, y_size / d_size]),
-        "scores": scores[:2].T[is_instrument] / np.sqrt(sizes),
-        "variances": variances * correction(sample, rank) / sizes,
-    }
-
-
-def accepted_effects(lines: dict[str, Floats], significance: float) -> Floats:
-    """The intervals of effects at which no instrument's score passes the Bonferroni bound."""
-    (y, d), (origin, unit) = lines["scores"].T, lines["scale"]
-    yy, yd, dd = lines["variances"].T * bonferroni(significance, max(len(y), 1)) ** 2
-    # Each instrument accepts the t with a t^2 - 2 b t + c <= 0.
-    a, b, c = d * d - dd, y * d - yd, y * y - yy
-    a = np.where(a == 0, np.finfo(np.float64).eps, a)
-    reach = np.sqrt(np.maximum(b * b - a * c, 0)) / np.abs(a)
-    lows, highs = b / a - reach, b / a + reach
-    low, high = lows[a > 0].max(initial=-np.inf), highs[a > 0].min(initial=np.inf)
-    # A weak instrument instead rejects what lies between its roots.
-    is_gap, pieces = (a < 0) & (reach > 0), []
-    for start, end in sorted(zip(lows[is_gap], highs[is_gap], strict=True)):
-        pieces.append((low, min(start, high)))
-        low = max(low, end)
-    pieces = [piece for piece in [*pieces, (low, high)] if piece[0] <= piece[1]]
-    return np.asarray(origin + unit * np.reshape(pieces, (-1, 2)))
-
-
-def describe_set(intervals: Floats) -> str:
-    """A union of intervals, as text."""
-    return " and ".join(f"[{low:.5g}, {high:.5g}]" for low, high in intervals) or "empty"
+def _signs(random: Any, shape: tuple[int, int]) -> Floats:
+    """Rademacher's draws, which leave a self-normalised score its exact distribution."""
+    return np.asarray(2.0 * random.randint(2, size=shape, dtype=np.int8) - 1)

@@ -68,6 +68,14 @@ def plain_levels(levels: Values) -> list[Level]:
     return list(map(plain_level, as_objects(levels)))
 
 
+def in_order(levels: list[Level], declared: Sequence[Level]) -> list[Level]:
+    """The levels in their declared order, and then any others as they were."""
+    place_of = {level: place for place, level in enumerate(declared)}
+    return (
+        sorted(levels, key=lambda level: place_of.get(level, len(place_of))) if declared else levels
+    )
+
+
 def match_levels(known: Sequence[Any], found: Sequence[Any], column: str) -> Ints:
     """The place of each found level among the known ones, or -1.
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import reprlib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import cached_property
 from typing import Any
@@ -26,6 +26,8 @@ class Schema:
     reserved: tuple[int, ...] = ()
     is_numbered: bool = False
     """Whether the names are a frame's integer labels, which match columns but do not name them."""
+    groupings: tuple[int, ...] = ()
+    """The reserved columns that a basis may still name: fixed effects and clusters."""
 
     @property
     def feature_names(self) -> tuple[str, ...] | None:
@@ -37,6 +39,16 @@ class Schema:
         """The positions of the columns that a basis may use."""
         columns = np.arange(self.n_columns)
         return np.delete(columns, self.reserved) if self.reserved else columns
+
+    def named(self, names: Any) -> Schema:
+        """With these names for its columns."""
+        listed = tuple(map(str, names)) if np.ndim(names) == 1 else ()
+        if not len(listed) == len(set(listed)) == self.n_columns:
+            raise ValueError(
+                f"feature_names must list a different name for each of X's {self.n_columns} "
+                f"columns, not {reprlib.repr(names)}"
+            )
+        return replace(self, names=listed, is_numbered=False)
 
     def require_inputs(self) -> Ints:
         """`inputs`, of which there must be some."""
@@ -91,12 +103,14 @@ class Schema:
         """The schema as JSON-able values."""
         names = None if self.names is None else list(self.names)
         state = {"n_columns": self.n_columns, "names": names, "reserved": list(self.reserved)}
-        return state | {"is_numbered": self.is_numbered}
+        return state | {"is_numbered": self.is_numbered, "groupings": list(self.groupings)}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Schema:
         """The inverse of `to_state`."""
-        count, names, reserved = state["n_columns"], state["names"], state["reserved"]
+        count = state["n_columns"]
+        names = state["names"]
+        reserved = state["reserved"]
         if not (
             type(count) is int
             and 0 < count < 2**30
@@ -106,7 +120,8 @@ class Schema:
         ):
             raise ValueError("The saved columns are damaged")
         names = None if names is None else tuple(names)
-        return cls(count, names, tuple(reserved), bool(state.get("is_numbered")))
+        groupings = tuple(state.get("groupings", ()))
+        return cls(count, names, tuple(reserved), bool(state.get("is_numbered")), groupings)
 
     @cached_property
     def _position_of(self) -> dict[str, int]:
@@ -127,7 +142,10 @@ class Schema:
         if self.names is None:
             if re.fullmatch(r"x[0-9]+", column):
                 return self._position(int(column[1:]))
-            raise ValueError(f"X has no column {column!r}: an array's columns are x0, x1, ...")
+            raise ValueError(
+                f"X has no column {column!r}: an array's columns are x0, x1, ... If another "
+                "library turns your frame into an array, give the estimator feature_names"
+            )
         if (column := column.removeprefix("x" * self.is_numbered)) not in self._position_of:
             close = get_close_matches(column, self.names, n=1)
             hint = f". Its columns are {reprlib.repr(list(self.names))}"

@@ -52,6 +52,10 @@ class Source(ABC):
         """`to_labels` of one column."""
         return to_labels(self.column(position))
 
+    def declared(self, position: int) -> Values | None:
+        """The levels of a categorical column in their declared order, if it has such."""
+        return None
+
     def blocks(self, positions: Ints) -> list[tuple[Block, Ints]]:
         """Blocks that hold the given numeric columns (ascending), and the positions in each."""
         block = np.empty((self.shape[0], len(positions)), order="F")
@@ -110,6 +114,30 @@ class SparseSource(Source):
 
     def column(self, position: int) -> Values:
         return np.ravel(self.matrix[:, [position]].toarray())
+
+
+class ColumnsSource(Source):
+    """Sources of one column each, side by side."""
+
+    def __init__(self, parts: list[Source], role: str) -> None:
+        if len(lengths := {part.shape[0] for part in parts}) > 1:
+            raise ValueError(f"The vectors of {role} differ in length: {sorted(lengths)}")
+        self.parts, self.shape = parts, (lengths.pop(), len(parts))
+        names = tuple(name for part in parts for name in part.names or ())
+        self.names = names if len(set(names)) == len(parts) else None
+
+    @cached_property
+    def kinds(self) -> Kinds:
+        return np.concatenate([part.kinds for part in self.parts])
+
+    def column(self, position: int) -> Values:
+        return self.parts[position].column(0)
+
+    def labels(self, position: int) -> tuple[Ints, Values]:
+        return self.parts[position].labels(0)
+
+    def declared(self, position: int) -> Values | None:
+        return self.parts[position].declared(0)
 
 
 class FrameSource(Source):
@@ -189,6 +217,10 @@ class PandasSource(FrameSource):
         codes, distinct = series.factorize()
         return _relabelled(codes, _from_pandas(distinct))
 
+    def declared(self, position: int) -> Values | None:
+        levels = getattr(self.frame.dtypes.iloc[position], "categories", None)
+        return None if levels is None else _from_pandas(levels)
+
     def _describe(self, dtype: Any) -> tuple[Kind | None, bool]:
         if dtype.name.startswith(("category", "dictionary")):
             return Kind.CATEGORY, False
@@ -244,6 +276,12 @@ class NarwhalsSource(FrameSource):
             found = to_labels(present.to_numpy())
         codes[~series.is_null().to_numpy()] = found[0]
         return codes, found[1]
+
+    def declared(self, position: int) -> Values | None:
+        series = self.frame.get_column(self._names[position])
+        if not nw.is_ordered_categorical(series):
+            return None
+        return np.array(series.cat.get_categories().to_list(), dtype=object)
 
     def _describe(self, dtype: Any) -> tuple[Kind | None, bool]:
         if dtype.is_float() or dtype.is_integer():

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from riata import _core
 from riata.inputs.chunks import refuse_streamed
 from riata.inputs.doubts import doubt_about_factor
-from riata.inputs.levels import Tally
+from riata.inputs.levels import Level, Tally, plain_levels, to_labels
 from riata.inputs.schema import Schema
 from riata.inputs.sources import (
     ArraySource,
@@ -29,6 +29,7 @@ from riata.inputs.sources import (
 from riata.inputs.values import Kind, Values, describe_rows, is_missing
 from riata.support.types import Bools, Floats, Ints
 
+_MISSING = "a missing value (NaN or null)"
 _MOST_FAULTS_SHOWN = 30
 _CELLS_PER_CHUNK = 1 << 20
 _ROWS_SAMPLED = 256
@@ -59,6 +60,15 @@ def read_table(X: Any) -> Table:
     return Table(source)
 
 
+def refuse(faults: dict[str, list[str]]) -> None:
+    """Raise one error for the faults of some tables, by role, if there are any."""
+    if lines := [line for own in faults.values() for line in own]:
+        if len(lines) > _MOST_FAULTS_SHOWN:
+            lines[_MOST_FAULTS_SHOWN:] = [f"and {len(lines) - _MOST_FAULTS_SHOWN} more"]
+        roles = " and ".join(role for role, own in faults.items() if own)
+        raise ValueError(f"Input {roles} cannot be used: " + ";\n  ".join(lines))
+
+
 class Table:
     """Columns by position. `role` names the table in errors."""
 
@@ -70,6 +80,8 @@ class Table:
         self.first_row = 0
         # For validation, which reads every value.
         self.threads = 1
+        # Whether its missing labels lie on rows that have been dropped, and so are no fault.
+        self.is_excused = False
         self._source = source
         # Where each column is in the source, or -1 if it is not there.
         self._places = np.arange(width)
@@ -161,14 +173,32 @@ class Table:
             if self._source.kinds[place] == Kind.OTHER and self.role == "X":
                 raise self._unreadable(position)
             self._labels[place] = self._source.labels(place)
-        if not allow_missing and self._labels[place][0].min() < 0:
+        if not (allow_missing or self.is_excused) and self._labels[place][0].min() < 0:
             self.validate(labels=[position])
         return self._labels[place]
+
+    def declared(self, position: int) -> list[Level]:
+        """A categorical column's levels in their declared order, unless that is the sorted one."""
+        place = int(self._places[position])
+        levels = (
+            self._source.declared(place) if self._source.kinds[place] == Kind.CATEGORY else None
+        )
+        if levels is None:
+            return []
+        codes, ordered = to_labels(levels)
+        is_sorted = (np.diff(codes := codes[codes >= 0]) > 0).all()
+        return [] if is_sorted else plain_levels(ordered[codes])
 
     def validate(
         self, numbers: ArrayLike = (), labels: Iterable[int] = (), guessed: Iterable[int] = ()
     ) -> None:
-        """Raise one error that lists every fault in the given columns.
+        """Raise one error that lists the `faults`."""
+        refuse({self.role: self.faults(numbers, labels, guessed)})
+
+    def faults(
+        self, numbers: ArrayLike = (), labels: Iterable[int] = (), guessed: Iterable[int] = ()
+    ) -> list[str]:
+        """A line for each fault in the given columns.
 
         `numbers` must be finite numbers and `labels` must have no missing values. `guessed` columns
         are about to be taken for factors only because of their kind, so they must look like ones.
@@ -178,20 +208,59 @@ class Table:
         faults = list(self._number_faults(positions[~self._finite[self._places[positions]]]))
         for position in labels:
             missing = self.labels(position, allow_missing=True)[0] < 0
-            if missing.any():
-                faults.append(
-                    (position, self.describe_rows(missing, "a missing value (NaN or null)"))
-                )
+            if missing.any() and not self.is_excused:
+                faults.append((position, self.describe_rows(missing, _MISSING)))
         for position in guessed:
             tally = Tally.of(*self.labels(position, allow_missing=True))
             kind = Kind(self._source.kinds[self._places[position]])
             doubt = doubt_about_factor(kind, tally, self.n_rows)
             faults += [(position, doubt)] if doubt else []
-        if faults:
-            lines = [f"{self._subject(position)} has {fault}" for position, fault in sorted(faults)]
-            if len(lines) > _MOST_FAULTS_SHOWN:
-                lines[_MOST_FAULTS_SHOWN:] = [f"and {len(lines) - _MOST_FAULTS_SHOWN} more"]
-            raise ValueError(f"Input {self.role} cannot be used: " + ";\n  ".join(lines))
+        return [f"{self._subject(position)} has {fault}" for position, fault in sorted(faults)]
+
+    def holes(self, positions: ArrayLike) -> dict[int, Ints]:
+        """The rows at which each of the given columns is missing, for those that have any."""
+        positions = np.asarray(positions, dtype=np.int64)
+        self._require(positions)
+        is_number = self.kinds[positions] == Kind.NUMBER
+        numeric = positions[is_number & ~self._finite[self._places[positions]]]
+        if len(numeric):
+            self._finite[self._places[numeric]] = ~self._are_faulty(self._places[numeric])
+        found = {
+            position: np.flatnonzero(np.isnan(self._loaded(position)))
+            for position in numeric[~self._finite[self._places[numeric]]].tolist()
+        }
+        for position in positions[~is_number].tolist():
+            found[position] = np.flatnonzero(self.labels(position, allow_missing=True)[0] < 0)
+        return {position: rows for position, rows in found.items() if len(rows)}
+
+    def known_sums(self, position: int, weights: Floats) -> tuple[float, float]:
+        """The weighted sum of the finite values of a column with `holes`, and their weight."""
+        values = self._loaded(position)
+        is_known = np.isfinite(values)
+        return float(weights[is_known] @ values[is_known]), float(weights @ is_known)
+
+    def filled(self, fills: dict[int, float]) -> Table:
+        """The table with these values in the `holes` of some numeric columns."""
+        table, places = copy.copy(self), self._places[list(fills)]
+        table._finite = self._finite.copy()
+        if isinstance(self._source, SparseSource):
+            matrix = self._source.matrix.copy()
+            by_place = np.full(len(self._finite), np.nan)
+            by_place[places] = list(fills.values())
+            entries = np.flatnonzero(np.isnan(matrix.data))
+            matrix.data[entries] = by_place[matrix.indptr.searchsorted(entries, side="right") - 1]
+            table._source = SparseSource(matrix)
+            return table
+        block = np.empty((self.n_rows, len(fills)), order="F")
+        for column, (position, fill) in zip(block.T, fills.items(), strict=True):
+            column[:] = self._loaded(position)
+            column[np.isnan(column)] = fill
+        table._block_of = self._block_of.copy()
+        table._offset = self._offset.copy()
+        table._block_of[places] = len(self._blocks)
+        table._offset[places] = np.arange(len(places))
+        table._blocks = [*self._blocks, block]
+        return table
 
     def describe_rows(self, flags: NDArray[np.bool_], what: str) -> str:
         return describe_rows(flags, what, self.first_row)
@@ -257,18 +326,18 @@ class Table:
         faulty = self._are_faulty(places)
         self._finite[places] = ~faulty
         for position in positions[faulty].tolist():
-            place = self._places[position]
-            if isinstance(self._source, SparseSource):
-                values = self._source.column(place)
-            else:
-                values = self._blocks[self._block_of[place]][:, self._offset[place]]
+            values = self._loaded(position)
             if np.isnan(values).any():
-                yield (
-                    position,
-                    self.describe_rows(np.isnan(values), "a missing value (NaN or null)"),
-                )
+                yield position, self.describe_rows(np.isnan(values), _MISSING)
             if np.isinf(values).any():
                 yield position, self.describe_rows(np.isinf(values), "infinity")
+
+    def _loaded(self, position: int) -> Values:
+        """A numeric column that has been looked at, with any faults."""
+        place = self._places[position]
+        if isinstance(self._source, SparseSource):
+            return self._source.column(place)
+        return np.asarray(self._blocks[self._block_of[place]][:, self._offset[place]])
 
     def _why_not_numbers(self, position: int) -> str:
         kind = self._source.kinds[self._places[position]]
@@ -276,7 +345,7 @@ class Table:
             return "dates or times: turn them into numbers, such as days since some date"
         codes, levels = self.labels(position, allow_missing=True)
         if not len(levels):
-            return self.describe_rows(codes < 0, "a missing value (NaN or null)")
+            return self.describe_rows(codes < 0, _MISSING)
         held = {Kind.TEXT: "text", Kind.CATEGORY: "categories"}.get(kind, "objects")
         first = levels.tolist()[codes[codes >= 0][0]]
         return f"{self.describe_rows(codes >= 0, held)} ({first!r}), where numbers are needed"
@@ -284,7 +353,8 @@ class Table:
     def _are_faulty(self, places: Ints) -> Bools:
         """Load numeric columns, and flag those that hold NaN or infinity."""
         if isinstance(self._source, SparseSource):
-            matrix, flags = self._source.matrix, np.zeros(len(self._finite), dtype=bool)
+            matrix = self._source.matrix
+            flags = np.zeros(len(self._finite), dtype=bool)
             if _core.non_finite_columns([matrix.data[:, None]], self.threads)[0]:
                 entries = np.flatnonzero(~np.isfinite(matrix.data))
                 flags[matrix.indptr.searchsorted(entries, side="right") - 1] = True
@@ -295,11 +365,13 @@ class Table:
             with np.errstate(all="ignore"):
                 loaded = self._source.blocks(unread)
             for block, held in loaded:
-                self._block_of[held], self._offset[held] = len(self._blocks), np.arange(len(held))
+                self._block_of[held] = len(self._blocks)
+                self._offset[held] = np.arange(len(held))
                 self._blocks.append(block)
         blocks, numbers = self._borrow(places)
         if len(blocks) == 1 and len(places) * _LEAST_READ_WHOLE < blocks[0].shape[1]:
-            blocks, numbers = [as_block(blocks[0][:, numbers])], np.arange(len(places))
+            blocks = [as_block(blocks[0][:, numbers])]
+            numbers = np.arange(len(places))
         return _core.non_finite_columns(blocks, self.threads)[numbers]
 
 

@@ -12,12 +12,20 @@ from sklearn.exceptions import DataConversionWarning
 
 from riata.inputs.chunks import refuse_streamed
 from riata.inputs.schema import Schema
-from riata.inputs.sources import ArraySource, Source, SparseSource, open_frame, to_array
+from riata.inputs.sources import (
+    ArraySource,
+    ColumnsSource,
+    Source,
+    SparseSource,
+    open_frame,
+    to_array,
+)
 from riata.inputs.table import Table, read_table
 from riata.inputs.values import Values
 from riata.support.types import Floats, Ints
 
-NO_WEIGHT = "sample_weight is zero in every row: some weight must be positive"
+GROUPINGS = "absorb", "clusters"
+NO_WEIGHT = "No row is left: sample_weight is zero in every row that has not been dropped"
 
 
 @dataclass(frozen=True)
@@ -65,27 +73,40 @@ class Vector:
             )
 
 
-def read_data(X: Any, **vectors: Any) -> tuple[Table, dict[str, Vector | None]]:
+def read_data(
+    X: Any, names: Any = None, /, **vectors: Any
+) -> tuple[Table, dict[str, Vector | None]]:
     """X and the arguments that go with it; those that name columns of X take them out of it."""
     table = read_table(X)
+    if names is not None and table.schema.feature_names is None:
+        table = table.rearranged(table.schema.named(names))
     if "y" in vectors and vectors["y"] is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None")
     read: dict[str, Vector | None] = dict.fromkeys(vectors)
-    reserved = set(table.schema.reserved)
+    named: dict[str, list[int]] = {"X": list(table.schema.reserved)}
     for role, given in vectors.items():
         if _names_columns(given, table):
             try:
                 positions = table.schema.positions(given)
             except ValueError as error:
                 raise ValueError(f"{role} names a column, but {error}") from None
-            names = tuple(map(table.schema.name, positions.tolist()))
-            columns = table.rearranged(Schema(len(names), names), positions, role)
+            own = tuple(map(table.schema.name, positions.tolist()))
+            columns = table.rearranged(Schema(len(own), own), positions, role)
             read[role] = Vector(columns, is_from_x=True)
-            reserved.update(positions.tolist())
+            named[role] = positions.tolist()
         elif given is not None:
             read[role] = _read_vector(given, role, table.n_rows)
-    _check_indexes({"X": X, **vectors})
-    schema = replace(table.schema, reserved=tuple(sorted(reserved)))
+    listed = {
+        f"{role}[{k}]": own
+        for role in GROUPINGS
+        if _is_several(vectors.get(role))
+        for k, own in enumerate(vectors[role])
+    }
+    _check_indexes({"X": X, **vectors, **listed})
+    groupings = {position for role in GROUPINGS for position in named.pop(role, ())}
+    others = {position for positions in named.values() for position in positions}
+    reserved, groupings = sorted(groupings | others), groupings - others
+    schema = replace(table.schema, reserved=tuple(reserved), groupings=tuple(sorted(groupings)))
     return table.rearranged(schema), read
 
 
@@ -128,10 +149,18 @@ def _read_vector(given: Any, role: str, n_rows: int) -> Vector:
     return Vector(Table(source, role), given_as_matrix=is_matrix)
 
 
+def _is_several(given: Any) -> bool:
+    """Whether an argument is a list of arrays or series."""
+    is_listed = isinstance(given, list | tuple) and len(given) > 0
+    return is_listed and all(len(getattr(own, "shape", ())) == 1 for own in given)
+
+
 def _open(given: Any, role: str) -> tuple[Source, bool]:
     """The source of a vector's values, and whether they came in two dimensions."""
     if getattr(given, "ndim", None) == 2 and sp.issparse(given):
         return SparseSource(given), True
+    if role in GROUPINGS and _is_several(given):
+        return ColumnsSource([_open(own, role)[0] for own in given], role), True
     if not isinstance(given, np.ndarray):
         series: object = nw.from_native(given, allow_series=True, pass_through=True)
         if isinstance(series, nw.Series):

@@ -27,6 +27,8 @@ class Loss(BaseEstimator):
     is_quadratic: ClassVar[bool] = False
     is_classifier: ClassVar[bool] = False
     needs_positive_y: ClassVar[bool] = False
+    absorbs: ClassVar[bool] = False
+    """Whether it takes fixed effects."""
     has_dispersion: ClassVar[bool] = False
     """Whether the noise has a scale of its own, which criteria must estimate."""
     measure: ClassVar[str] = "deviance"

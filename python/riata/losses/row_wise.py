@@ -17,7 +17,7 @@ class Squared(Loss):
     """Least squares."""
 
     name = "squared"
-    is_quadratic = has_dispersion = True
+    is_quadratic = has_dispersion = absorbs = True
     measure, predictor = "MSE", "prediction"
 
 
@@ -48,7 +48,7 @@ class Logistic(Loss):
     def number(self, codes: Ints, levels: Values) -> Ints:
         """Each row's place among the classes, or -1."""
         assert self.classes is not None
-        return match_levels(as_objects(self.classes), as_objects(levels), "y")[codes]
+        return np.append(match_levels(as_objects(self.classes), as_objects(levels), "y"), -1)[codes]
 
     def predict(self, predictor: Floats) -> Values:
         assert self.classes is not None
@@ -66,7 +66,7 @@ class Poisson(Loss):
     """Poisson regression with a log link. y may be any numbers from 0 up."""
 
     name = "poisson"
-    needs_positive_y = True
+    needs_positive_y = absorbs = True
 
     def read(self, y: Vector) -> Floats:
         counts = y.numbers()

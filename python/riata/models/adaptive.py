@@ -21,8 +21,10 @@ _INHERITED = (
     "keep",
     "penalty_factor",
     "bounds",
+    "missing",
     "extrapolate",
     "fit_intercept",
+    "feature_names",
     "progress",
     "n_jobs",
 )

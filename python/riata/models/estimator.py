@@ -28,19 +28,20 @@ _FAULTS = (
     ValueError,
     zlib.error,
 )
-_PARAMETERS = "Parameters\n----------\n"
+_INHERITED = "Parameters\n----------\n", "Attributes\n----------\n"
 
 
 class Estimator(BaseEstimator):
     """The base of all of riata's estimators."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
-        """Add to the docstring of a subclass the parameters that it inherits."""
+        """Add to the docstring of a subclass the parameters or attributes that it inherits."""
         super().__init_subclass__(**kwargs)
-        inherited = inspect.cleandoc(cls.__bases__[0].__doc__ or "").partition(_PARAMETERS)[2]
-        if cls.__doc__ and inherited and cls.__module__.startswith("riata."):
-            own = inspect.cleandoc(cls.__doc__) + "\n"
-            cls.__doc__ = own + ("" if _PARAMETERS in own else "\n" + _PARAMETERS) + inherited
+        for heading in _INHERITED if cls.__module__.startswith("riata.") else ():
+            inherited = inspect.cleandoc(cls.__bases__[0].__doc__ or "").partition(heading)[2]
+            if cls.__doc__ and inherited:
+                own = inspect.cleandoc(cls.__doc__) + "\n"
+                cls.__doc__ = own + ("" if heading in own else "\n" + heading) + inherited
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to a file that `riata.load` reads, and that holds no code."""

@@ -55,7 +55,8 @@ class Lava(Penalised):
 
     def _report(self, selection: Selection) -> None:
         super()._report(selection)
-        problem, self.ridge_ = selection.problem, selection.request.penalty.parameter
+        problem = selection.problem
+        self.ridge_ = selection.request.penalty.parameter
         # A coefficient is dense up to the size at which the two penalties have the same slope.
         units = selection.request.units(problem.scales.deviations[:-1])
         is_penalised = (selection.request.factors_of(problem.n_terms) > 0) & (units > 0)
@@ -65,4 +66,5 @@ class Lava(Penalised):
         self.sparse_coef_ = self.coef_ - self.dense_coef_
         # What the solver's tolerance alone puts past that size is not a selected term.
         is_slight = np.abs(self.sparse_coef_) <= (self.kkt_ + 1e-12) * limits
-        self.dense_coef_[is_slight], self.sparse_coef_[is_slight] = self.coef_[is_slight], 0
+        self.dense_coef_[is_slight] = self.coef_[is_slight]
+        self.sparse_coef_[is_slight] = 0

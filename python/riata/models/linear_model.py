@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
-from riata.data import open_data
+from riata.data import Intake, open_data
 from riata.data.blocks import Part
 from riata.data.predict import predict_on
 from riata.inputs.levels import to_labels
@@ -21,9 +21,11 @@ from riata.inputs.values import Values
 from riata.losses import Logistic
 from riata.models.estimator import Regressor
 from riata.results import effects, plots
+from riata.results.comparison import Column
 from riata.results.fitted import Caller, Fitted
 from riata.results.path import Path
 from riata.results.summary import Summary
+from riata.rules import Selection
 from riata.support.checks import require_count, require_number
 from riata.support.types import Floats
 
@@ -37,11 +39,15 @@ _SELECTORS_ZERO = 1e-5
 class LinearModel(Regressor):
     """An estimator whose result is a path of coefficients over the terms of a basis."""
 
+    missing: str = "error"
+    feature_names: Any = None
     n_jobs: int | None
 
-    def _store(self, fitted: Fitted) -> None:
-        self._fitted = fitted
-        self._remember(fitted.dictionary.schema)
+    def _store(self, selection: Selection) -> None:
+        self._fitted = Fitted.of(selection.problem, selection.path, selection.index)
+        self._remember(selection.problem.dictionary.schema)
+        if self.missing == "drop":
+            self.rows_used_ = selection.problem.data.rows_with_weight()
 
     def _state_to_save(self) -> dict[str, Any]:
         state = super()._state_to_save()
@@ -78,11 +84,14 @@ class LinearModel(Regressor):
         return self._model.path
 
     @property
-    def fixed_effects_(self) -> dict[Any, float]:
-        """With `absorb`, the effect of each level beyond the intercept."""
+    def fixed_effects_(self) -> dict[Any, Any]:
+        """Each absorbed level's effect beyond the intercept. Several factors have a dict each."""
         if not (model := self._model).fixed_effects:
             raise AttributeError("fixed_effects_ needs a model that was fitted with absorb")
-        return model.fixed_effects[0].by_level(model.index)
+        each = {
+            own.column or k: own.by_level(model.index) for k, own in enumerate(model.fixed_effects)
+        }
+        return each if len(each) > 1 else each.popitem()[1]
 
     @property
     def selected_(self) -> list[str]:
@@ -124,6 +133,8 @@ class LinearModel(Regressor):
             "Terms": model.dictionary.n_terms,
             "Selected": int(path.sizes[index]),
         }
+        if hasattr(self, "rows_used_"):
+            facts["Rows dropped"] = int(np.sum(~self.rows_used_))
         if not model.loss.is_quadratic:
             facts["Loss"] = model.loss.name
         if model.fixed_effects:
@@ -143,6 +154,15 @@ class LinearModel(Regressor):
             facts["Event"] = str(self.classes_[1])
         return facts
 
+    def _column(self) -> Column:
+        """Its column in `riata.table`."""
+        model, columns = self._model, self.summary().columns
+        rows = zip(columns["term"], columns["coefficient"], strict=True)
+        facts: dict[str, Any] = {"Model": type(self).__name__}
+        facts |= {f"{own.column or 'absorb'} fixed effects": "Yes" for own in model.fixed_effects}
+        estimates: dict[str, Any] = {term: (coef, None, None) for term, coef in rows}
+        return Column(None, estimates, facts | {"Observations": model.n_rows})
+
     def plot_coefs(self, *, n_terms: int = 25, ax: Axes | None = None) -> Axes:
         """Draw the `n_terms` largest standardised coefficients."""
         model = self._model
@@ -157,14 +177,7 @@ class LinearModel(Regressor):
         It is on the scale of the linear predictor, and leaves out fixed effects and offsets.
         """
         model, dictionary = self._model, self._model.dictionary
-        if np.ndim(column):
-            raise ValueError(
-                f"plot_effect takes one column and then X, not {type(column).__name__}"
-            )
-        position = int(dictionary.schema.positions(column)[0])
-        name = dictionary.schema.name(position)
-        if position not in dictionary.inputs():
-            raise ValueError(f"No term of this model's basis uses column {name!r}")
+        name = dictionary.schema.name(position := effects.position_of(dictionary, column))
         table = self._align(X, dictionary.schema)
         values = effects.values_to_try(dictionary, table, position)
         effect = effects.mean_effect(model, table, position, values)
@@ -220,7 +233,8 @@ class LinearModel(Regressor):
         """R squared, or a classifier's accuracy. It takes whatever `fit` takes."""
         model = self._model
         given = {"y": y, "sample_weight": sample_weight, "clusters": clusters}
-        data = open_data(X, given | model.arguments(absorb, offset), self.n_jobs)
+        intake = Intake(self.missing, {}, model.loss.is_classifier, self.feature_names)
+        data = open_data(X, given | model.arguments(absorb, offset), self.n_jobs, intake)
         parts = data.reduce(partial(_outcomes, model, self._caller), add)
         observed, predicted, weights = map(np.concatenate, zip(*parts, strict=True))
         if model.loss.is_classifier:

@@ -11,13 +11,14 @@ from sklearn.utils import ClassifierTags, Tags
 from sklearn.utils.metaestimators import available_if
 
 from riata.basis import Basis
-from riata.data import Problem, open_data, read_problem
+from riata.basis.dictionary import recipes_of
+from riata.data import Intake, Problem, open_data, read_problem
+from riata.data.reading import require_absorbable
 from riata.inputs.values import Values
 from riata.losses import Logistic, Loss, Squared, as_loss
 from riata.losses.loss import kind_of
 from riata.models.linear_model import LinearModel
 from riata.models.term_options import read_bounds, read_factors
-from riata.results.fitted import Fitted
 from riata.rules import SIS, Rule, Selection, as_rule
 from riata.solvers import Paths, Request, solve
 from riata.solvers.descent import warn_if_separated
@@ -50,6 +51,8 @@ class Penalised(LinearModel):
         Multiplies alpha for each term. 0 is no penalty; infinity leaves the term out.
     bounds : (low, high), array of such pairs, dict by term name, or None
         Limits on the coefficients.
+    missing : "error" or "drop"
+        What to do about rows that have missing values. "drop" sets the mask `rows_used_`.
     extrapolate : float or None
         In `predict` and on held-out folds, each curved term is held within its training range, and
         the prediction within that of y, both widened by this share of their width on each side.
@@ -62,6 +65,8 @@ class Penalised(LinearModel):
         The largest violation of the optimality conditions, as a share of alpha.
     max_iter : int
         The most sweeps and Newton steps at one alpha.
+    feature_names : list of str or None
+        Names for the columns of an array, for libraries such as DoubleML that pass only arrays.
     progress : "auto" or bool
         "auto" shows a bar on long fits in a terminal or a notebook.
     n_jobs : int or None
@@ -76,11 +81,13 @@ class Penalised(LinearModel):
     keep: Any = None
     penalty_factor: Any = None
     bounds: Any = None
+    missing: str = "error"
     extrapolate: float | None = 0.5
     standardize: bool = True
     fit_intercept: bool = True
     tol: float = 1e-4
     max_iter: int = 10_000
+    feature_names: Any = None
     progress: bool | str = "auto"
     n_jobs: int | None = None
 
@@ -101,7 +108,9 @@ class Penalised(LinearModel):
         is added to the linear predictor.
         """
         self._forget()
-        rule, request, loss = as_rule(self.alpha), self._settings(), as_loss(self._given_loss)
+        rule = as_rule(self.alpha)
+        request = self._settings()
+        loss = as_loss(self._given_loss)
         if not isinstance(self.screen, SIS | None):
             raise ValueError(f"screen must be None or like riata.SIS(1000), not {self.screen!r}")
         given = {"y": y, "sample_weight": sample_weight, "clusters": clusters, "absorb": absorb}
@@ -112,7 +121,7 @@ class Penalised(LinearModel):
             request = replace(request, factors=factors, bounds=bounds, progress=progress)
             selection = self._select(rule, problem, request)
         warn_if_separated(selection.problem, selection.request, selection.path, selection.index)
-        self._store(Fitted.of(selection.problem, selection.path, selection.index))
+        self._store(selection)
         self._report(selection)
         return self
 
@@ -229,9 +238,13 @@ def read_for(
     model: Any, X: Any, given: dict[str, Any], loss: Loss, in_memory_for: str | None
 ) -> Problem:
     """The problem, under a model's `basis`, `keep`, `fit_intercept`, `extrapolate` and `n_jobs`."""
-    intercept, extrapolate = require_flag("fit_intercept", model.fit_intercept), model.extrapolate
+    intercept = require_flag("fit_intercept", model.fit_intercept)
+    extrapolate = model.extrapolate
     if extrapolate is not None:
         extrapolate = require_number("extrapolate, unless None,", extrapolate, 0)
-    bases = model.basis, model.keep
-    data = open_data(X, given, model.n_jobs, bases=bases, in_memory_for=in_memory_for)
-    return read_problem(data, loss, *bases, intercept=intercept, extrapolate=extrapolate)
+    in_memory_for = require_absorbable(loss, given["absorb"], intercept) or in_memory_for
+    bases = {"X": recipes_of(model.basis, model.keep)}
+    intake = Intake(model.missing, bases, loss.is_classifier, model.feature_names)
+    data = open_data(X, given, model.n_jobs, intake, in_memory_for)
+    settings = {"clusters": given["clusters"], "intercept": intercept, "extrapolate": extrapolate}
+    return read_problem(data, loss, model.basis, model.keep, **settings)

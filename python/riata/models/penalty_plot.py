@@ -42,7 +42,10 @@ def plot_penalties(alpha: float = 1.0, *, ax: Sequence[Axes] | None = None) -> S
 
 
 def _penalties(alpha: float, size: Floats) -> list[tuple[Penalised, Floats]]:
-    net, scad, mcp, bridge = ElasticNet(alpha), SCAD(alpha), MCP(alpha), Bridge(alpha)
+    net = ElasticNet(alpha)
+    scad = SCAD(alpha)
+    mcp = MCP(alpha)
+    bridge = Bridge(alpha)
     lasso, ridge = alpha * size, alpha * size**2 / 2
 
     def levelled(gamma: float, start: float) -> Floats:

@@ -54,10 +54,8 @@ def _read_groups(given: Any, dictionary: Dictionary) -> Ints:
     entries = list(given if named is None else named.values())
     if entries and all(np.iterable(entry) and not isinstance(entry, str) for entry in entries):
         members = [_terms(entry, dictionary) for entry in entries]
-        terms, codes = (
-            np.concatenate(members),
-            np.repeat(np.arange(len(members)), list(map(len, members))),
-        )
+        terms = np.concatenate(members)
+        codes = np.repeat(np.arange(len(members)), list(map(len, members)))
     else:
         terms = np.arange(dictionary.n_terms) if named is None else dictionary.index(named)
         if len(entries) != len(terms):

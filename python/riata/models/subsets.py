@@ -11,7 +11,6 @@ from riata.models.linear_model import LinearModel
 from riata.models.penalised import read_for
 from riata.models.term_options import read_factors
 from riata.penalties import Size
-from riata.results.fitted import Fitted
 from riata.rules import CV, IC, Selection
 from riata.rules.criteria import CRITERIA
 from riata.solvers import Request, solve
@@ -33,7 +32,7 @@ class SubsetModel(LinearModel):
         The terms. None is the columns, with text and categorical ones as indicators.
     keep : columns, basis or None
         Terms that are always in.
-    extrapolate : float or None
+    missing, extrapolate, feature_names
         As for `Lasso`.
     fit_intercept : bool
         Fit an intercept.
@@ -47,8 +46,10 @@ class SubsetModel(LinearModel):
     _: KW_ONLY
     basis: Basis | None = None
     keep: Any = None
+    missing: str = "error"
     extrapolate: float | None = 0.5
     fit_intercept: bool = True
+    feature_names: Any = None
     progress: bool | str = "auto"
     n_jobs: int | None = None
 
@@ -57,23 +58,21 @@ class SubsetModel(LinearModel):
     ) -> Self:
         """Fit the model. Each argument after X may name a column of X, which is then no input.
 
-        Weights are relative. `clusters` keeps each cluster within one fold. `absorb` sweeps out one
-        set of fixed effects.
+        Weights are relative. `clusters` keeps each cluster within one fold. `absorb` sweeps out
+        fixed effects.
         """
         self._forget()
         rule = _read_size(self.size)
         given = {"y": y, "sample_weight": sample_weight, "clusters": clusters, "absorb": absorb}
-        penalty, in_memory_for = (
-            Size(search=self._search()),
-            None if isinstance(rule, int) else rule.needs_all_rows(),
-        )
+        penalty = Size(search=self._search())
+        in_memory_for = None if isinstance(rule, int) else rule.needs_all_rows()
         problem = read_for(self, X, given, Squared(), in_memory_for)
         with progress_bar(self.progress, type(self).__name__) as progress:
             request = Request(
                 penalty, factors=read_factors(None, problem.dictionary), progress=progress
             )
             selection = _select(rule, problem, request)
-        self._store(Fitted.of(selection.problem, selection.path, selection.index))
+        self._store(selection)
         self.size_ = selection.index
         if selection.cv is not None:
             self.cv_ = selection.cv

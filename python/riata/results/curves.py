@@ -52,7 +52,8 @@ class CriterionCurve:
 
     def plot(self, *, ax: Axes | None = None) -> Axes:
         """Draw the criterion, and the alpha at which it is least."""
-        choices, label = {"min": self.alphas[np.argmin(self.values)]}, self.criterion.upper()
+        choices = {"min": self.alphas[np.argmin(self.values)]}
+        label = self.criterion.upper()
         return plots.plot_curve(self.alphas, self.values, None, label, choices, ax)
 
 
@@ -64,7 +65,8 @@ def first_minimum(values: Floats) -> int:
 
 def pool(fold_losses: Floats, fold_weights: Floats) -> tuple[Floats, Floats]:
     """The weighted mean over folds and its standard error. A loss that is not finite never wins."""
-    losses, shares = fold_losses[fold_weights > 0], fold_weights[fold_weights > 0, None]
+    losses = fold_losses[fold_weights > 0]
+    shares = fold_weights[fold_weights > 0, None]
     shares = shares / shares.sum()
     with np.errstate(invalid="ignore", over="ignore"):
         mean = (shares * losses).sum(axis=0)

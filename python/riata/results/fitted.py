@@ -42,9 +42,9 @@ class FixedEffects:
     def by_level(self, index: int) -> dict[Any, float]:
         return dict(zip(self.levels, self.effects[:, index].tolist(), strict=True))
 
-    def at(self, given: Vector, index: int) -> Floats:
-        codes, levels = given.labels()
-        where = f"column {given.names[0]!r}" if given.is_from_x else "absorb"
+    def at(self, given: Vector, position: int, index: int) -> Floats:
+        codes, levels = given.table.labels(position)
+        where = f"column {given.names[position]!r}" if given.is_from_x else "absorb"
         places = match_levels(self.levels, found := as_objects(levels), where)
         if new := [plain_level(found[code]) for code in np.flatnonzero(places < 0)]:
             raise ValueError(f"{where} has {len(new)} level(s) with no fixed effect: {new[:10]}")
@@ -76,9 +76,15 @@ class Fitted:
         used, data, fixed_effects = path.used(), problem.data, []
         effects = problem.fixed_effects(path.predictors()) if problem.absorbed else np.zeros(0)
         for factor in problem.absorbed:
-            (own, effects), seen = np.split(effects, [len(factor.levels)]), factor.has_weight
+            (own, effects) = np.split(effects, [len(factor.levels)])
+            seen = factor.has_weight
             column = data.layout.column("absorb", factor.position)
-            fixed_effects.append(FixedEffects(column, as_objects(factor.levels[seen]), own[seen]))
+            # A level whose counts are all 0 has an effect of minus infinity.
+            is_finite = seen & np.isfinite(own).all(axis=1)
+            means = np.average(own[is_finite], axis=0, weights=factor.weights[is_finite])
+            path = replace(path, intercepts=path.intercepts + means)
+            own = own[seen] - means
+            fixed_effects.append(FixedEffects(column, as_objects(factor.levels[seen]), own))
         deviations = path.known_deviations(problem.deviations)
         path = replace(path, dictionary=problem.dictionary, deviations=deviations, chosen=index)
         limits: tuple[Floats, ...] = (np.full((len(used), 2), _NO_LIMITS),)
@@ -136,9 +142,10 @@ class Fitted:
         if absorb is not None and not self.fixed_effects:
             raise ValueError("absorb was given, but the model was fitted without fixed effects")
         given = {"absorb": absorb, "offset": offset}
-        columns = {"offset": self.offset_column} if self.has_offset else {}
+        columns: dict[str, Any] = {"offset": self.offset_column} if self.has_offset else {}
         if self.fixed_effects:
-            columns["absorb"] = self.fixed_effects[0].column
+            names = [own.column for own in self.fixed_effects]
+            columns["absorb"] = names if all(names) and len(names) > 1 else names[0]
         for role, column in columns.items():
             if given[role] is None and column is None:
                 raise ValueError(f"The model was fitted with {role}, so predict needs {role}= too")
@@ -158,17 +165,20 @@ class Fitted:
     def on_table(
         self, X: Any, vectors: dict[str, Vector | None], index: int, caller: Caller
     ) -> Floats:
-        table, predictor = (
-            read_table(X).aligned(self.dictionary.schema, caller.name),
-            self.path.predictor(index),
-        )
+        table = read_table(X).aligned(self.dictionary.schema, caller.name)
+        predictor = self.path.predictor(index)
         terms = predictor.terms
         table.threads = threads_for(table.n_rows * max(len(terms), table.n_columns), caller.n_jobs)
         design = self.dictionary.design(table, terms)
         design.use_threads(table.threads)
         out = np.full(table.n_rows, predictor.constants[0])
         if (levels := vectors.get("absorb")) is not None:
-            out += self.fixed_effects[0].at(levels, index)
+            if levels.table.n_columns != len(self.fixed_effects):
+                raise ValueError(
+                    f"The model has {len(self.fixed_effects)} set(s) of fixed effects, but absorb "
+                    f"has {levels.table.n_columns} column(s)"
+                )
+            out += sum(own.at(levels, k, index) for k, own in enumerate(self.fixed_effects))
         limits = self.limits_of(terms)
         own = replace(
             predictor, terms=np.arange(len(terms)), limits=limits, sum_limits=self.sum_limits

@@ -45,7 +45,8 @@ class Path:
     @classmethod
     def exact(cls, alphas: Floats, predictors: Variables, n_terms: int, losses: Floats) -> Path:
         """The path of a direct solver, which has nothing to iterate."""
-        zeros, ones = np.zeros(len(alphas)), np.ones(len(alphas), dtype=np.int64)
+        zeros = np.zeros(len(alphas))
+        ones = np.ones(len(alphas), dtype=np.int64)
         values, size = predictors.matrix.T.flatten(), len(predictors.terms)
         starts = (np.arange(len(alphas) + 1) * size).astype(
             np.min_scalar_type(-len(values) - 2**16)
@@ -72,6 +73,17 @@ class Path:
     def predictors(self) -> Variables:
         used = self.used()
         return Variables(used, self.coefs[:, used].toarray().T, self.intercepts)
+
+    def at(self, index: int) -> Path:
+        """One point, as a path of its own."""
+        arrays: tuple[Any, ...] = (
+            self.intercepts,
+            self.losses,
+            self.kkt,
+            self.iterations,
+            self.saturated,
+        )
+        return Path(self.alphas[[index]], self.coefs[[index]], *(own[[index]] for own in arrays))
 
     def with_point(self, index: int, other: Path) -> Path:
         """This path with the only point of another in the place of one of its own."""

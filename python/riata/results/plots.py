@@ -110,7 +110,40 @@ def plot_effect(
     else:
         ax.plot(grid, effect)
     ax.set_xlabel(as_text(column), **_LITERAL)
-    ax.set_ylabel(label)
+    ax.set_ylabel(as_text(label), **_LITERAL)
+    return ax
+
+
+def add_band(ax: Axes, grid: Floats | list[Any], ends: Floats, label: str) -> None:
+    """Intervals around what `plot_effect` has drawn, and a line at 0."""
+    if isinstance(grid, list):
+        ax.vlines(np.arange(len(grid)), *ends.T, label=label)
+    else:
+        ax.fill_between(grid, *ends.T, alpha=0.25, linewidth=0, label=label)
+    ax.axhline(0, color="0.2", linewidth=0.8)
+    ax.legend(frameon=False)
+
+
+def plot_overlap(name: str, shares: Floats, trim: float, ax: Axes | None) -> Axes:
+    """Histograms of the propensity: up for the arm that is 1, and down for the other."""
+    ax, edges = ax or new_axes(), np.linspace(0, 1, shares.shape[1] + 1)
+    for value, sign in (1, 1), (0, -1):
+        ax.stairs(
+            sign * shares[value], edges, fill=True, alpha=0.8, label=("untreated", "treated")[value]
+        )
+    for start in (0, 1 - trim) if trim else ():
+        ax.axvspan(
+            start,
+            start + trim,
+            color="0.5",
+            alpha=0.3,
+            linewidth=0,
+            label=None if start else "trimmed",
+        )
+    ax.yaxis.set_major_formatter(lambda share, _: f"{100 * abs(share):.3g}%")
+    ax.set(xlim=(0, 1), ylabel="share of the arm")
+    ax.set_xlabel(as_text(f"propensity of {name}"), **_LITERAL)
+    ax.legend(frameon=False)
     return ax
 
 

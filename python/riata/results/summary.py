@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _MOST_ROWS_ECHOED = 100
+_ALIGNMENTS = {"l": "left", "c": "center", "r": "right"}
+_PADDINGS = {"l": str.ljust, "c": str.center, "r": str.rjust}
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _LATEX = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
@@ -53,8 +55,7 @@ class Summary:
     def _repr_html_(self) -> str:
         def line(row: list[str], tag: str, sides: str) -> str:
             cells = (
-                f'<{tag} style="text-align: {"left" if side == "l" else "right"}">'
-                f"{html.escape(text)}</{tag}>"
+                f'<{tag} style="text-align: {_ALIGNMENTS[side]}">{html.escape(text)}</{tag}>'
                 for text, side in zip(row, sides, strict=True)
             )
             return f"<tr>{''.join(cells)}</tr>"
@@ -86,11 +87,11 @@ class Summary:
         sides = self._sides() or "l"
 
         def across(text: str) -> str:
-            return rf"\multicolumn{{{len(sides)}}}{{l}}{{{_latex(text)}}} \\"
+            return rf"\multicolumn{{{len(sides)}}}{{l}}{{{as_latex(text)}}} \\"
 
         rows = [
             " & ".join(
-                _latex(text) if side == "l" or not place else _latex(text).replace("-", "$-$")
+                as_latex(text) if side == "l" or not place else as_latex(text).replace("-", "$-$")
                 for text, side in zip(row, sides, strict=True)
             )
             + r" \\"
@@ -104,10 +105,10 @@ class Summary:
 
     def _text(self, limit: int | None) -> str:
         table = _aligned(self._rows(limit), self._sides())
-        if table:
-            table.insert(1, "-" * max(map(len, table)))
+        for place in sorted(self._rules(), reverse=True) if table else ():
+            table.insert(place, "-" * max(map(len, table)))
         notes = [line for note in self._notes(limit) for line in textwrap.wrap(note, 88)]
-        blocks = [[self.title, *_aligned(self._facts(), "ll")], table, notes]
+        blocks = [[self.title] * bool(self.title) + [*_aligned(self._facts(), "ll")], table, notes]
         return "\n\n".join("\n".join(block) for block in blocks if block)
 
     def _facts(self) -> list[list[str]]:
@@ -124,6 +125,10 @@ class Summary:
             "l" if not place or any(isinstance(value, str) for value in values) else "r"
             for place, values in enumerate(self.columns.values())
         )
+
+    def _rules(self) -> set[int]:
+        """The lines of the table, its headings included, that have a rule above them."""
+        return {1}
 
     def _notes(self, limit: int | None) -> list[str]:
         n_rows = max(map(len, self.columns.values()), default=0)
@@ -147,13 +152,13 @@ def _aligned(rows: list[list[str]], sides: str) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return [
         "  ".join(
-            text.ljust(width) if side == "l" else text.rjust(width)
+            _PADDINGS[side](text, width)
             for text, width, side in zip(row, widths, sides, strict=True)
         ).rstrip()
         for row in rows
     ]
 
 
-def _latex(text: str) -> str:
+def as_latex(text: str) -> str:
     # TeX would join a run of hyphens, or of quotes, into one sign.
     return re.sub(r"([-',])(?=\1)", r"\1{}", text.translate(_LATEX))

@@ -79,11 +79,11 @@ class IC(Rule):
         if self.criterion == "aicc":
             return np.where(k < n - 1, 2 * k * n / (n - k - 1).clip(1e-9), np.inf)
         return np.asarray(
-            k * np.log(n) + 2 * (self.criterion == "ebic") * _log_choose(problem.n_terms, dof)
+            k * np.log(n) + 2 * (self.criterion == "ebic") * log_choose(problem.n_terms, dof)
         )
 
 
-def _log_choose(n_terms: int, sizes: Floats | Ints) -> Floats:
+def log_choose(n_terms: int, sizes: Floats | Ints | int) -> Floats:
     return np.asarray(gammaln(n_terms + 1) - gammaln(sizes + 1) - gammaln(n_terms - sizes + 1))
 
 
@@ -91,9 +91,10 @@ def _is_significant(
     problem: Problem, sizes: Ints, losses: Floats, dof: Floats, small: int
 ) -> Bools:
     """Which models beat a small one in an F test, corrected for all the subsets of their size."""
-    left, added = problem.n_rows - problem.n_absorbed - dof, (dof - dof[small]).clip(1e-9)
+    left = problem.n_rows - problem.n_absorbed - dof
+    added = (dof - dof[small]).clip(1e-9)
     chances = betainc(left / 2, added / 2, (losses / losses[small]).clip(max=1))
-    return np.asarray(chances < _SIGNIFICANCE * np.exp(-_log_choose(problem.n_terms, sizes)))
+    return np.asarray(chances < _SIGNIFICANCE * np.exp(-log_choose(problem.n_terms, sizes)))
 
 
 def _is_curved(request: Request) -> bool:
@@ -119,7 +120,8 @@ def _degrees_of_freedom(problem: Problem, request: Request, path: Path) -> Float
         places, predictor = used.searchsorted(terms), path.predictor(index)
         hessian = own.hessian(places, replace(predictor, terms=used.searchsorted(predictor.terms)))
         scales = own.scales.deviations[places]
-        units, hessian = request.units(scales), hessian / scales / scales[:, None]
+        units = request.units(scales)
+        hessian = hessian / scales / scales[:, None]
         ridges = request.penalty.curvature(alpha, factors[terms], np.abs(coefs) * units)
         assert ridges is not None
         ridges = np.maximum(ridges * (units / scales) ** 2, 1e-12 * np.diag(hessian).max())

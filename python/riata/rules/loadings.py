@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from riata.data import Variables
-from riata.data.clusters import clusters_of
-from riata.data.labels import Labels
+from riata.data.dependence import Dependence
 from riata.data.scores import Multiplier, Partialled, residual_deviation
+from riata.results.path import Path
+from riata.solvers.descent import fit_unpenalised
 from riata.support.types import Floats, Ints
+
+# However many terms are fitted, the residuals count as having this share of their variance left.
+_LEAST_FREEDOM = 0.1
 
 
 @dataclass(frozen=True)
@@ -21,39 +24,92 @@ class Spread:
     """The root mean square of the residuals."""
     terms: Partialled
     multiplier: Multiplier
-    scale: float
-    """What the multiplier is to be multiplied by."""
-    clusters: Labels | None
+    terms_used: Ints
+    """Those that the residuals are from, with the kept ones."""
+    loss: float
+    is_refit: bool = True
 
-    @classmethod
-    def of_regression(cls, terms: Partialled, selected: Ints, robust: bool) -> Spread:
-        """At the residuals of least squares on some terms, beside the kept ones."""
-        problem, used = terms.problem, np.union1d(terms.kept, selected)
+    def is_of(self, selected: Ints) -> bool:
+        """Whether a fit that selects these terms would lead to these very loadings."""
+        return self.is_refit and np.array_equal(
+            np.union1d(selected, self.terms.kept), self.terms_used
+        )
+
+
+@dataclass(frozen=True)
+class Noise:
+    """A way to estimate the variances of the scores."""
+
+    terms: Partialled
+    is_robust: bool
+    small_sample: bool
+
+    @property
+    def dependence(self) -> Dependence:
+        return self.terms.problem.dependence if self.is_robust else Dependence()
+
+    def after(self, path: Path) -> Spread:
+        """At a refit of what a penalised fit selected. A likelihood may have to do without."""
+        problem = self.terms.problem
+        used = np.union1d(self.terms.kept, path.row(0)[0])
+        if problem.loss.is_quadratic:
+            return self.of_refit(used)
+        if self.small_sample:
+            refit, separating = fit_unpenalised(problem, used)
+            if separating is None:
+                return self._of_likelihood(refit, used)
+        return replace(self._of_likelihood(path, used), is_refit=False)
+
+    def of_refit(self, selected: Ints) -> Spread:
+        """At the residuals of an unpenalised fit of some terms, beside the kept ones."""
+        problem = self.terms.problem
+        used = np.union1d(self.terms.kept, selected)
+        if not problem.loss.is_quadratic:
+            return replace(
+                self._of_likelihood(fit_unpenalised(problem, used)[0], used),
+                is_refit=self.small_sample,
+            )
         covariances = problem.covariances(used)
         errors = covariances.span(used).residuals(problem.y)
-        sigma = float(np.sqrt(covariances.variances(errors)[0]))
-        if not robust:
-            loadings = sigma * np.sqrt(problem.n_rows * terms.iid_squares())
-            return cls(loadings, sigma, terms, terms.iid(), sigma, None)
-        multiplier, clusters = terms.robust(errors), clusters_of(problem)
-        loadings = np.sqrt(problem.n_rows * terms.squares(multiplier, clusters))
-        return cls(loadings, sigma, terms, multiplier, 1, clusters)
+        variance = float(covariances.variances(errors)[0])
+        return self._spread(self.terms, errors, used, (np.sqrt(variance), 1), variance)
 
-    @classmethod
-    def of_likelihood(cls, terms: Partialled, predictor: Variables, robust: bool) -> Spread:
-        """At a linear predictor. Fitting the kept terms projects a score under the curvature."""
-        problem, model = terms.problem, terms.problem.linearised(predictor)
-        terms, sigma = Partialled(model, terms.kept), residual_deviation(model, model.y)
-        curvature = model.weight / problem.weight
-        scale = sigma * np.sqrt(curvature)
-        multiplier, clusters, squares = terms.iid(), None, scale**2 * terms.iid_squares()
-        if robust:
-            multiplier, clusters, scale = terms.robust(model.y), clusters_of(problem), curvature
-            # Where events are rare, a term often meets none, and its robust loading is too small.
-            squares = np.maximum(squares, scale**2 * terms.squares(multiplier, clusters))
-        return cls(np.sqrt(problem.n_rows * squares), sigma, terms, multiplier, scale, clusters)
+    def _of_likelihood(self, path: Path, used: Ints) -> Spread:
+        """Fitting the kept terms projects a score under the curvature."""
+        problem = self.terms.problem
+        model = problem.linearised(path.predictor(0))
+        scales = residual_deviation(model, model.y), model.weight / problem.weight
+        return self._spread(
+            Partialled(model, self.terms.kept), model.y, used, scales, path.losses[0]
+        )
 
-    def maxima(self, loadings: Floats, n_draws: int, seed: Any) -> Floats:
-        """Gaussian draws of the largest `sqrt(n) |score| / loading`, over loadings above 0."""
-        maxima = self.terms.maxima(self.multiplier, self.clusters, loadings, n_draws, seed)
-        return np.asarray(maxima * self.scale * np.sqrt(self.terms.problem.n_rows))
+    def _spread(
+        self,
+        terms: Partialled,
+        errors: Variables,
+        used: Ints,
+        scales: tuple[float, float],
+        loss: float,
+    ) -> Spread:
+        """`scales` are the size of the residuals and the mean curvature."""
+        problem = self.terms.problem
+        dependence = self.dependence
+        (sigma, curvature) = scales
+        fitted = len(used) / problem.effective_rows if self.small_sample else 0
+        absorbed = problem.n_absorbed / problem.n_rows if self.small_sample else 0
+        inflation = 1 / max(1 - fitted - absorbed, _LEAST_FREEDOM)
+        multiplier, squares = terms.iid(), np.zeros(1)
+        if self.is_robust:
+            multiplier = terms.robust(errors)
+            squares = terms.squares(multiplier, dependence)
+            if self.small_sample and dependence.groups:
+                # Uncentred, no score could pass the root of the number of clusters.
+                squares -= dependence.share * terms.problem.scan(errors)[0] ** 2
+                squares *= dependence.correction()[0] / max(1 - fitted, _LEAST_FREEDOM)
+            else:
+                squares *= inflation
+        # A rare term may meet no large residual, and its robust loading is then too small.
+        if self.small_sample or not (self.is_robust and problem.loss.is_quadratic):
+            squares = np.maximum(squares, inflation * sigma**2 / curvature * terms.iid_squares)
+        loadings = curvature * np.sqrt(problem.n_rows * squares)
+        return Spread(loadings, sigma * np.sqrt(inflation), terms, multiplier, used, float(loss))

@@ -11,31 +11,31 @@ found in turn, until a set of selected terms comes up for the second time.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri, stdtrit
+from sklearn.utils import check_random_state
 
 from riata.basis.terms import find
 from riata.data import Problem
-from riata.data.clusters import count_clusters
+from riata.data.dependence import MANY_CLUSTERS
 from riata.data.scores import Partialled
-from riata.rules.loadings import Spread
+from riata.results.path import Path
+from riata.rules.criteria import log_choose
+from riata.rules.loadings import Noise, Spread
 from riata.rules.rule import Rule, Selection, Solver, only
 from riata.rules.screening import largest
 from riata.solvers import Request
-from riata.solvers.descent import descend
 from riata.storage import public
-from riata.support.checks import require_choice, require_count, require_number
+from riata.support.checks import require_choice, require_count, require_flag, require_number
 from riata.support.threads import blas_threads
-from riata.support.types import Bools, Floats, Ints
+from riata.support.types import Floats, Ints
 
 _INITIAL_TERMS = 5
-# A term is rare if its kurtosis is that of an indicator of under this share and number of rows.
-_RARE_SHARE, _RARE_ROWS = 0.05, 50
-# The default margin `c` covers robust loadings down to this share of the iid ones.
-_HARMLESS_SHARE = 0.9
 _DRAWS = 2000
+# A low start ends after so many fits that are no better than the best.
+_PATIENCE = 2
 # Below this share of y's own deviation, residuals are rounding, and cannot set a penalty.
 _LEAST_NOISE = 1e-7
 
@@ -48,7 +48,7 @@ class PlugIn(Rule):
     Parameters
     ----------
     errors : "robust" or "iid"
-        Robust loadings allow any heteroskedasticity, and cluster on `clusters` or else `absorb`.
+        Robust loadings allow any heteroskedasticity, and the dependence that `clusters` describes.
     c : float
         A margin on the quantile.
     significance : float or None
@@ -58,11 +58,14 @@ class PlugIn(Rule):
         `sqrt(2 log(p n))`, with no `c` or `significance`.
     initial : term names or None
         The terms of the first regression. By default they are the five most correlated with y,
-        and none for any loss but least squares.
+        or none with clusters or with any loss but least squares.
     max_iter : int
-        The most fits.
+        The most fits from one start.
     random_state : int, RandomState or None
         Seeds the simulated quantile.
+    small_sample : bool
+        Guard against rare terms, few clusters and many strong terms. False is the published rule,
+        as in R's hdm and Stata's lassopack.
     """
 
     errors: str = "robust"
@@ -72,6 +75,7 @@ class PlugIn(Rule):
     initial: Any = None
     max_iter: int = 15
     random_state: Any = 0
+    small_sample: bool = True
 
     def select(self, solve: Solver, problem: Problem, requests: Sequence[Request]) -> Selection:
         self._check(requests)
@@ -79,44 +83,7 @@ class PlugIn(Rule):
         n_kept = int(np.sum(request.factors_of(problem.n_terms) == 0))
         # After each small regression, BLAS threads would spin on the cores that the scans need.
         with blas_threads(problem.threads, problem.n_rows * n_kept**2):
-            return self._iterate(solve, problem, request)
-
-    def _iterate(self, solve: Solver, problem: Problem, request: Request) -> Selection:
-        robust = is_robust(self.errors, problem)
-        given = request.factors_of(problem.n_terms)
-        terms, is_linear = (
-            Partialled(problem, np.flatnonzero(given == 0)),
-            problem.loss.is_quadratic,
-        )
-        is_candidate = (given > 0) & np.isfinite(given) & (terms.deviations > 0)
-        first = self._first_terms(terms, is_candidate)
-        if is_linear:
-            spread = Spread.of_regression(terms, first, robust)
-        else:
-            factors = np.full(problem.n_terms, np.inf)
-            factors[terms.kept] = factors[first] = 0
-            start = descend(problem, Request(factors=factors).at(0)).path
-            spread = Spread.of_likelihood(terms, start.predictor(0), robust)
-        if robust and self.initial is None:
-            spread = _wary_of_rare(spread, first, terms)
-
-        seen: set[bytes] = set()
-        for step in range(self.max_iter, 0, -1):
-            loadings, alpha = self._penalty(terms, spread, is_candidate, request)
-            trial = _loaded(request, problem, loadings, alpha)
-            # A refit of a likelihood may separate the data, and leave no residuals to go by.
-            path = solve(problem, replace(trial, post=trial.post and is_linear)).path
-            selected = path.row(0)[0]
-            if selected.tobytes() in seen or step == 1 or (request.square_root and not robust):
-                break
-            seen.add(selected.tobytes())
-            if is_linear:
-                spread = Spread.of_regression(terms, selected, robust)
-            else:
-                spread = Spread.of_likelihood(terms, path.predictor(0), robust)
-        if trial.post and not is_linear:
-            path = solve(problem, trial).path
-        return Selection(problem, trial, replace(path, alphas=np.array([alpha])), loadings=loadings)
+            return _Loop(self, solve, problem, request).run()
 
     def needs_all_rows(self) -> str | None:
         return "quantile='simulated'" if self.quantile == "simulated" else None
@@ -126,6 +93,7 @@ class PlugIn(Rule):
         if self.significance is not None:
             require_number("significance, unless None,", self.significance, 0, 0.5, above=True)
         require_choice("quantile", self.quantile, ("normal", "simulated", "log"))
+        require_flag("small_sample", self.small_sample)
         require_count("max_iter", self.max_iter)
         for penalty in (request.penalty for request in requests):
             if not penalty.starts_as_lasso:
@@ -134,75 +102,157 @@ class PlugIn(Rule):
                     "or a number, or else Lasso, SqrtLasso, SCAD, MCP or l1_ratio=1"
                 )
 
-    def _first_terms(self, terms: Partialled, is_candidate: Bools) -> Ints:
-        problem, n_kept = terms.problem, len(terms.kept)
-        if self.initial is not None:
-            names = [self.initial] if isinstance(self.initial, str) else self.initial
+
+class _Fit(NamedTuple):
+    request: Request
+    path: Path
+    loadings: Floats
+    alpha: float
+
+    @property
+    def selected(self) -> Ints:
+        return self.path.row(0)[0]
+
+
+class _Loop:
+    """Loadings and fits, in turn."""
+
+    def __init__(self, rule: PlugIn, solve: Solver, problem: Problem, request: Request) -> None:
+        self.rule = rule
+        self.solve = solve
+        self.problem = problem
+        self.request = request
+        given = request.factors_of(problem.n_terms)
+        self.terms = Partialled(problem, np.flatnonzero(given == 0))
+        self.is_candidate = (given > 0) & np.isfinite(given) & (self.terms.deviations > 0)
+        self.n_candidates = max(int(self.is_candidate.sum()), 1)
+        self.noise = Noise(self.terms, is_robust(rule.errors, problem), rule.small_sample)
+        # With iid errors, the square-root lasso's loadings do not depend on the residuals.
+        self.n_fits = 1 if request.square_root and not self.noise.is_robust else rule.max_iter
+
+    def run(self) -> Selection:
+        fit, spread = self._settle(self._first_spread())
+        count = self.noise.dependence.count or MANY_CLUSTERS
+        tries_low = self.rule.small_sample and self.rule.initial is None and self.n_fits > 1
+        if tries_low and count >= MANY_CLUSTERS and (better := self._start_low(spread)):
+            fit = self._settle(better)[0]
+        path = fit.path
+        if fit.request.post and not self.problem.loss.is_quadratic:
+            path = self.solve(self.problem, fit.request).path
+        path = replace(path, alphas=np.array([fit.alpha]))
+        return Selection(self.problem, fit.request, path, loadings=fit.loadings)
+
+    def _settle(self, spread: Spread) -> tuple[_Fit, Spread]:
+        """The fit at which a set of terms comes up for the second time, and its loadings."""
+        seen: set[bytes] = set()
+        while True:
+            fit = self._fit(spread, 1)
+            if (
+                spread.is_of(fit.selected)
+                or fit.selected.tobytes() in seen
+                or len(seen) + 1 == self.n_fits
+            ):
+                return fit, spread
+            seen.add(fit.selected.tobytes())
+            spread = self.noise.after(fit.path)
+
+    def _start_low(self, settled: Spread) -> Spread | None:
+        """The loadings of a clearly better model, if half the penalty leads to one.
+
+        Many strong terms that are all left out make the loadings too large for any to enter.
+        """
+        best, spread, n_failures = settled, settled, 0
+        free = self.problem.effective_rows - self.problem.n_absorbed - len(self.terms.kept)
+        limit = min(free, self.noise.dependence.count or free) / 2 + len(self.terms.kept)
+        while n_failures < _PATIENCE:
+            fit = self._fit(spread, 0.5)
+            if len(fit.selected) > limit or spread.is_of(fit.selected):
+                break
+            spread = self.noise.after(fit.path)
+            if self._ebic(spread) < self._ebic(best):
+                best = spread
+            else:
+                n_failures += 1
+        return None if best is settled else best
+
+    def _ebic(self, spread: Spread) -> float:
+        n = self.problem.effective_rows
+        loss = max(spread.loss, np.finfo(np.float64).tiny)
+        # A deviance above 1 is taken for a sign of overdispersion.
+        misfit = np.log(loss) + 1 if self.problem.loss.has_dispersion or loss > 1 else loss
+        size = int(self.is_candidate[spread.terms_used].sum())
+        return float(n * misfit + size * np.log(n) + 2 * log_choose(self.n_candidates, size))
+
+    def _first_spread(self) -> Spread:
+        problem, terms, initial = self.problem, self.terms, self.rule.initial
+        if initial is not None:
+            names = [initial] if isinstance(initial, str) else initial
             if not (np.iterable(names) and all(isinstance(name, str) for name in names)):
-                raise ValueError(f"initial must be None or names of terms, not {self.initial!r}")
+                raise ValueError(f"initial must be None or names of terms, not {initial!r}")
             named = problem.dictionary.terms[problem.dictionary.index(names)]
-            return np.setdiff1d(find(problem.terms.table, named), [-1])
-        candidates = np.flatnonzero(is_candidate)
+            return self.noise.of_refit(np.setdiff1d(find(problem.terms.table, named), [-1]))
+        if self.rule.small_sample and self.noise.dependence.groups:
+            return self.noise.of_refit(terms.kept)
         if not problem.loss.is_quadratic:
-            return candidates[:0]
+            # At the null model, a strong signal would swell its own robust loading.
+            is_robust = self.noise.is_robust and not self.rule.small_sample
+            first = replace(self.noise, is_robust=is_robust).of_refit(terms.kept)
+            return replace(first, is_refit=is_robust == self.noise.is_robust)
         # With very few rows, five terms would leave no residuals.
-        count = np.clip((problem.n_rows - problem.n_absorbed - n_kept) // 2, 0, _INITIAL_TERMS)
+        count = np.clip(
+            (problem.n_rows - problem.n_absorbed - len(terms.kept)) // 2, 0, _INITIAL_TERMS
+        )
+        candidates = np.flatnonzero(self.is_candidate)
         correlations = np.abs(terms.covariances()[candidates]) / terms.deviations[candidates]
-        return candidates[largest(correlations, int(count))]
+        return self.noise.of_refit(candidates[largest(correlations, int(count))])
 
-    def _penalty(
-        self, terms: Partialled, spread: Spread, is_candidate: Bools, request: Request
-    ) -> tuple[Floats, float]:
-        """The loadings and alpha at a fit's residuals, given their spread."""
-        problem = terms.problem
-        n, p = problem.n_rows, max(int(is_candidate.sum()), 1)
-        loadings = np.where(is_candidate, spread.loadings, 0)
-        n_units = n if spread.clusters is None else count_clusters(problem) or n
-        significance = self.significance or 0.1 / np.log(max(n_units, 2))
-        quantile = self.c * bonferroni(significance, p)
-        if self.quantile == "log":
-            quantile = np.sqrt(2 * np.log(max(p * n, 2)))
-        elif self.quantile == "simulated" and loadings.any():
-            maxima = spread.maxima(loadings, _DRAWS, self.random_state)
-            quantile = self.c * np.quantile(maxima, 1 - significance)
-        least = np.where(is_candidate, terms.deviations, 0)
-        if request.square_root:
-            loadings = loadings / (spread.sigma or 1)
+    def _fit(self, spread: Spread, share: float) -> _Fit:
+        """At a share of the penalty that these loadings call for."""
+        problem = self.problem
+        loadings = np.where(self.is_candidate, spread.loadings, 0)
+        alpha = share * self._quantile(spread) / np.sqrt(problem.n_rows)
+        least = np.where(self.is_candidate, self.terms.deviations, 0)
+        if self.request.square_root:
+            loadings /= spread.sigma or 1
         else:
-            least *= (
-                _LEAST_NOISE
-                * (problem.scales.deviations[-1] if problem.loss.is_quadratic else spread.sigma)
-                or 1
+            size = problem.scales.deviations[-1] if problem.loss.is_quadratic else spread.sigma
+            least *= _LEAST_NOISE * size or 1
+        loadings = np.maximum(loadings, least)
+        request = _loaded(self.request, problem, loadings, alpha)
+        # A refit of a likelihood may separate the data, and leave no residuals to go by.
+        own = replace(request, post=request.post and problem.loss.is_quadratic)
+        return _Fit(request, self.solve(problem, own).path, loadings, float(alpha))
+
+    def _quantile(self, spread: Spread) -> float:
+        rule = self.rule
+        n = self.problem.n_rows
+        dependence = self.noise.dependence
+        if rule.quantile == "log":
+            return float(np.sqrt(2 * np.log(max(self.n_candidates * n, 2))))
+        significance = rule.significance or 0.1 / np.log(max(dependence.count or n, 2))
+        tail = significance / (2 * self.n_candidates)
+        if rule.quantile == "simulated" and spread.loadings[self.is_candidate].any():
+            draw = check_random_state(rule.random_state).standard_normal
+            maxima = spread.terms.maxima(
+                spread.multiplier, dependence, draw, _DRAWS, self.is_candidate
             )
-        return np.maximum(loadings, least), float(quantile / np.sqrt(n))
+            tail = ndtr(-np.quantile(maxima, 1 - significance))
+        dof = dependence.correction()[1] if rule.small_sample else np.inf
+        return float(rule.c * upper_quantile(tail, dof))
 
 
-def bonferroni(significance: float, count: int) -> float:
-    """The size that any of `count` standard normals passes with at most this probability."""
-    return -float(ndtri(significance / (2 * count)))
+def upper_quantile(tail: Any, dof: Any = np.inf) -> Any:
+    """What a t statistic passes with this probability. With infinite `dof` it is normal."""
+    return -np.where(np.isinf(dof), ndtri(tail), stdtrit(np.minimum(dof, 1e9), tail))[()]
 
 
 def is_robust(errors: object, problem: Problem) -> bool:
     """Whether a value of `errors` asks for robust loadings."""
-    robust = require_choice("errors", errors, ("robust", "iid")) == "robust"
-    if not robust and problem.clusters:
+    if require_choice("errors", errors, ("robust", "iid")) == "robust":
+        problem.dependence.require_enough()
+    elif problem.clusters:
         raise ValueError("errors='iid' contradicts clusters: use errors='robust', or omit clusters")
-    return robust
-
-
-def _wary_of_rare(spread: Spread, first: Ints, terms: Partialled) -> Spread:
-    """At least the iid loadings, if the first regression has a rare one among its terms.
-
-    Such a term fits its own few rows. That shrinks the robust loadings of all terms on those rows,
-    until even noise would select them.
-    """
-    iid = spread.sigma * terms.deviations
-    if not len(first) or (spread.loadings >= _HARMLESS_SHARE * iid).all():
-        return spread
-    is_rare = terms.kurtoses(np.sort(first)) > max(
-        1 / _RARE_SHARE, terms.problem.n_rows / _RARE_ROWS
-    )
-    return replace(spread, loadings=np.maximum(spread.loadings, iid)) if is_rare.any() else spread
+    return errors == "robust"
 
 
 def _loaded(request: Request, problem: Problem, loadings: Floats, alpha: float) -> Request:

@@ -50,7 +50,8 @@ class SIS(BaseEstimator):
         rounds = require_count("rounds", self.rounds)
         default = int(problem.n_rows / np.log(max(problem.n_rows, 2)))
         size = max(default, 1) if self.size is None else require_count("size", self.size)
-        factors, deviations = request.factors_of(problem.n_terms), problem.scales.deviations[:-1]
+        factors = request.factors_of(problem.n_terms)
+        deviations = problem.scales.deviations[:-1]
         low, high = request.bounds or (-np.inf, np.inf)
         chosen = (factors == 0) | (np.isfinite(factors) & ((low > 0) | (high < 0)))
         is_candidate = np.isfinite(factors) & (deviations > 0)

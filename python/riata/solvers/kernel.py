@@ -28,7 +28,8 @@ class WeightedRows:
     """The rows of a problem, and an orthonormal basis of its intercept and some free variables."""
 
     def __init__(self, problem: Problem, free: Variables) -> None:
-        self.problem, self.all = problem, problem.in_memory("A fit with more terms than rows")
+        self.problem = problem
+        self.all = problem.in_memory("A fit with more terms than rows")
         self.numbers = np.flatnonzero(self.all.weights)
         self.roots = np.sqrt(self.all.weights[self.numbers] / self.all.weights.sum())[:, None]
         self.free = self.values(free)

@@ -85,7 +85,9 @@ def _degrees_of_freedom(sparse: Path, hats: Floats, once: Floats, twice: Floats)
 
 class _GramLava:
     def __init__(self, problem: Problem, request: Request, fold: int | None) -> None:
-        self.n_rows, self.n_terms, self.fold = problem.n_rows, problem.n_terms, fold
+        self.n_rows = problem.n_rows
+        self.n_terms = problem.n_terms
+        self.fold = fold
         self.covariances = problem.covariances(fold=fold)
         self.ridge = GramRidge(self.covariances, _ridge_part(request, self.n_terms, fold))
         # The covariances of ridge's principal components with the terms and y.
@@ -137,7 +139,8 @@ class _KernelLava:
         return sparse, ridge.with_intercepts(sparse.predictors() + dense), (errors**2).sum(axis=0)
 
     def dof(self, sparse: Path, ridge: float) -> Floats:
-        vectors, hats = self.ridge.vectors, self.ridge.values / (self.ridge.values + ridge)
+        vectors = self.ridge.vectors
+        hats = self.ridge.values / (self.ridge.values + ridge)
         columns = self.ridge.rows.values(Variables.of(sparse.used()))
         left = columns - (vectors * hats) @ (vectors.T @ columns)
         return _degrees_of_freedom(sparse, hats, columns.T @ left, left.T @ left)

@@ -72,15 +72,15 @@ def _extended(
         left, least = left[real], least[real]
         basis, slopes, rest = _orthonormalised(problem, basis, left)
         left = left - basis @ slopes
-        left, least, rest = (
-            left[real := is_real(np.diag(rest))],
-            least[real],
-            rest[np.ix_(real, real)],
-        )
+        left = left[real := is_real(np.diag(rest))]
+        least = least[real]
+        rest = rest[np.ix_(real, real)]
         order, change = whiten(rest, np.full(len(rest), _CLEARLY_INDEPENDENT**2), problem.threads)
-        new, others = left[order] @ change, np.setdiff1d(np.arange(len(rest)), order)
+        new = left[order] @ change
+        others = np.setdiff1d(np.arange(len(rest)), order)
         basis = Variables.stack([basis, new])
-        left, least = left[others] - new @ (change.T @ rest[np.ix_(order, others)]), least[others]
+        left = left[others] - new @ (change.T @ rest[np.ix_(order, others)])
+        least = least[others]
         if not len(left):
             break
     is_used = basis.matrix.any(axis=1)
@@ -91,7 +91,8 @@ def _orthonormalised(
     problem: Problem, basis: Variables, others: Variables
 ) -> tuple[Variables, Floats, Floats]:
     """From the rows: a corrected basis, the slopes of others on it, and their covariances then."""
-    matrix, size = problem.moments(Variables.stack([basis, others])), len(basis)
+    matrix = problem.moments(Variables.stack([basis, others]))
+    size = len(basis)
     order, change = whiten(matrix[:size, :size], np.zeros(size), problem.threads)
     slopes = change.T @ matrix[order, size:]
     return basis[order] @ change, slopes, matrix[size:, size:] - slopes.T @ slopes

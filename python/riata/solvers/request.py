@@ -98,7 +98,8 @@ class Paths:
 
     @classmethod
     def from_native(cls, answer: dict[str, Any], n_terms: int) -> Paths:
-        alphas, arrays = answer["alphas"], (answer["coefs"], answer["terms"], answer["starts"])
+        alphas = answer["alphas"]
+        arrays = (answer["coefs"], answer["terms"], answer["starts"])
         names = "intercepts", "losses", "kkt", "iterations", "saturated"
         path = Path(
             alphas, sp.csr_array(arrays, (len(alphas), n_terms)), *(answer[name] for name in names)

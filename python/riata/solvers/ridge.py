@@ -79,7 +79,8 @@ def _leave_one_out(problem: Problem, request: Request, fit: Spectrum, path: Path
     other rows' weights sum to `1 - share`, which is the same as multiplying alpha by that.
     """
     rows = WeightedRows(problem, fit.span.basis)
-    vectors, y = fit.left_vectors(rows), rows.residuals(rows.values(problem.y))[:, 0]
+    vectors = fit.left_vectors(rows)
+    y = rows.residuals(rows.values(problem.y))[:, 0]
     projections, shares = y @ vectors, rows.roots[:, 0] ** 2
     # What is left of each row's leverage, and of y, when nothing is penalised.
     room = 1 - (rows.unpenalised**2).sum(axis=1)
@@ -89,7 +90,8 @@ def _leave_one_out(problem: Problem, request: Request, fit: Spectrum, path: Path
     left_out = np.empty((len(y), len(path.alphas)))
     order = np.argsort(shares, kind="stable")
     for alike in np.split(order, np.flatnonzero(np.diff(shares[order])) + 1):
-        share, own = shares[alike[0]], vectors if len(alike) == len(y) else vectors[alike]
+        share = shares[alike[0]]
+        own = vectors if len(alike) == len(y) else vectors[alike]
         alphas = path.alphas * (1 - share)
         shrinkage = alphas / (fit.values[:, None] + alphas)
         errors = own @ (projections[:, None] * shrinkage) + residuals[alike, None]
@@ -125,7 +127,8 @@ def _hold(rows: WeightedRows, errors: Floats) -> Bools:
     errors.clip(y - high, y - low, out=errors)
     is_apart, terms = np.zeros(len(y), dtype=bool), np.flatnonzero(growths)
     for block in np.array_split(terms, 1 + len(terms) * len(y) // 2**20):
-        columns, is_curved = rows.all.design.columns(block)[rows.numbers], growths[block] > 1
+        columns = rows.all.design.columns(block)[rows.numbers]
+        is_curved = growths[block] > 1
         low, high = _limits_without(columns, np.where(is_curved, share, 0.0))
         is_apart |= (((columns < low) | (columns > high)) & (is_curved | is_held)).any(axis=1)
     return is_apart
@@ -136,10 +139,8 @@ def _limits_without(values: Floats, share: Floats | float) -> tuple[Floats, Floa
     least, second, next_to_last, greatest = np.partition(values, [0, 1, -2, -1], axis=0)[
         [0, 1, -2, -1]
     ]
-    low, high = (
-        np.where(values == least, second, least),
-        np.where(values == greatest, next_to_last, greatest),
-    )
+    low = np.where(values == least, second, least)
+    high = np.where(values == greatest, next_to_last, greatest)
     return low - share * (high - low), high + share * (high - low)
 
 

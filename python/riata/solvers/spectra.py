@@ -66,10 +66,12 @@ class GramRidge(Spectrum):
         self.projections = partial[-1, :-1] @ self.directions
 
     def solve(self, alphas: Floats) -> tuple[Variables, Floats, Floats]:
-        covariances, terms = self.covariances, np.append(self.span.terms, self.penalised)
+        covariances = self.covariances
+        terms = np.append(self.span.terms, self.penalised)
         shrunk = self.directions @ (self.projections[:, None] / (self.values[:, None] + alphas))
         coefs = np.vstack([self.slopes[:, -1:] - self.slopes[:, :-1] @ shrunk, shrunk])
-        null, explained = covariances.matrix[terms, -1:], covariances.block(terms, terms) @ coefs
+        null = covariances.matrix[terms, -1:]
+        explained = covariances.block(terms, terms) @ coefs
         gradients = null - explained
         losses = covariances.matrix[-1, -1] - np.einsum("ij,ij->j", coefs, null + gradients)
         gradients[self.span.rank :] -= alphas * (self.units[:, None] ** 2 * shrunk)
@@ -89,7 +91,8 @@ class KernelRidge(Spectrum):
 
     def __init__(self, problem: Problem, request: Request, fold: int | None = None) -> None:
         super().__init__(problem.scales.deviations[:-1], request, fold)
-        self.problem, self.span = problem, problem.covariances(self.free).span(self.free)
+        self.problem = problem
+        self.span = problem.covariances(self.free).span(self.free)
         self.rows = rows = WeightedRows(problem, self.span.basis)
         self.scaled = ScaledTerms(rows, self.penalised, self.units)
         self.raw = self.scaled.kernel()

@@ -149,6 +149,8 @@ class Decoder:
                 return dict(pairs)
             case "array", [list(shape), str(dtype), int(start)] if _DTYPE.fullmatch(dtype):
                 return self._array(shape, np.dtype(dtype), start)
+            case "floats", list(entries):
+                return np.array(entries, dtype=np.float64)
             case "objects", [list(shape), list(entries)]:
                 return np.fromiter(entries, dtype=object, count=len(entries)).reshape(shape)
             case "filled", [list(shape), float(fill), np.ndarray() as places, np.ndarray() as rest]:
@@ -168,7 +170,8 @@ class Decoder:
         return flat.astype(dtype.newbyteorder("=")).reshape(shape)
 
     def _instance(self, cls: Any, content: dict[str, Any]) -> Any:
-        model, state = cls(**self._named(content["parameters"])), self._named(content["state"])
+        model = cls(**self._named(content["parameters"]))
+        state = self._named(content["state"])
         if state:
             attributes = {stored: name for name, stored in PRIVATE_STATE.items()}
             model._restore({attributes.get(name, name): state[name] for name in state})

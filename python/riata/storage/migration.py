@@ -52,4 +52,22 @@ def _from_version_1(entry: dict[str, Any], objects: list[Any]) -> dict[str, Any]
         for name in ("path_", "coef_", "intercept_", "fixed_effects_", "classes_"):
             state.pop(name, None)
         state["fit"] = {"linear fit": record}
+    if "effect_" in state:
+        state |= _effects_1(state)
+        return {tag: {"parameters": content["parameters"] | {"variance": "hc1"}, "state": state}}
     return {tag: {"parameters": content["parameters"], "state": state}}
+
+
+def _effects_1(state: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 had normal quantiles, and kept no names but those of the terms."""
+    count, size = state["n_clusters_"], len(state["effect_names_"])
+    errors = "robust" if count is None else f"robust, {count:,} clusters"
+    about = {"outcome": "y", "dropped": {"dict": []}, "absorbed": [], "errors": errors}
+    about |= {"kind": "robust" if count is None else "clustered", "clusters": count}
+    added = {
+        "about": {"dict": list(map(list, about.items()))},
+        "dof_": {"floats": [{"float": "inf"}] * size},
+    }
+    return added | (
+        {"fit": {"weak instruments": dict(state["fit"]["dict"])}} if "fit" in state else {}
+    )

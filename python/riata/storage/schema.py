@@ -15,18 +15,20 @@ _FIELDS = {
     "basis": """basis a b columns degree n_bins n_knots center interaction_only min_count
         increasing curvature unknown missing""",
     "cells": "points counts weights means",
-    "columns": "n_columns names reserved is_numbered",
+    "columns": "n_columns names reserved is_numbered groupings",
     "criterion curve": "criterion alphas values dof",
     "cv curve": "alphas mean se alpha_min alpha_1se",
     "fixed effects": "column levels effects",
     "linear fit": """path loss limits ranges sum_limits n_rows fixed_effects has_offset
         offset_column""",
     "loss": "name classes",
+    "moderators": "dictionary terms means",
     "path": """alphas coefs intercepts losses kkt iterations saturated dof dictionary deviations
         chosen""",
     "terms": """recipes schema non_numeric summarised mean mostly_zero never_zero binary varied
         encodings n_terms terms kept""",
     "unsaved": "description",
+    "weak instruments": "scale scores variances dof",
 }
 FIELDS = {name: fields.split() for name, fields in _FIELDS.items()}
 
@@ -40,6 +42,9 @@ PRIVATE_STATE = {
     "_terms_": "independent terms",
     "_root_": "covariance root",
     "_centres_": "centres",
+    "_about_": "about",
+    "_moderators_": "moderators",
+    "_overlap_": "overlap",
 }
 
 # A file can name no other class than these.

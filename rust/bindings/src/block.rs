@@ -7,9 +7,10 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyType};
 use riata_core::block::{self, Answer, Question, Split};
+use riata_core::data::AbsorbedCounts;
 use riata_core::loss::{self, Curvature, Loss, Metric};
 
-use crate::arrays::{Given, Matrix, Variables, Vector, lend, matrix};
+use crate::arrays::{Given, Index, Matrix, Variables, Vector, lend, matrix};
 use crate::design::Design;
 use crate::execute::exception;
 
@@ -93,10 +94,15 @@ impl Block {
                 "y must be stored by column, and a metric be square",
             ));
         }
+        let (plain, n_levels) = (rows.loss.loss()?, rows.n_levels);
         let block = Self {
             loss: match &rows.metric {
                 Some(metric) => Arc::new(Metric(metric.as_slice()?.to_vec().into())),
-                None => rows.loss.loss()?,
+                None if n_levels > 0 && !plain.is_quadratic() => {
+                    let levels = rows.levels.iter().map(|own| own.as_array().to_vec()).collect();
+                    Arc::new(AbsorbedCounts { poisson: plain, levels: Arc::new(levels), n_levels })
+                }
+                None => plain,
             },
             y: lend(&rows.y, &mut owners)?,
             weights: lend(&rows.weights, &mut owners)?,
@@ -106,7 +112,7 @@ impl Block {
                 .iter()
                 .map(|own| lend(own, &mut owners))
                 .collect::<PyResult<_>>()?,
-            n_levels: rows.n_levels,
+            n_levels,
             splits,
             design: rows.design,
             _arrays: owners,
@@ -121,11 +127,23 @@ impl Block {
         execution.run(py, || block.answer(&questions.0)).map(Answers)
     }
 
-    fn values<'py>(&self, py: Python<'py>, variables: Variables) -> PyResult<Matrix<'py>> {
+    #[pyo3(signature = (variables, rows=None))]
+    fn values<'py>(
+        &self,
+        py: Python<'py>,
+        variables: Variables,
+        rows: Option<Index>,
+    ) -> PyResult<Matrix<'py>> {
         let block = self.inner();
         let variables =
             variables.read(block.design.n_terms() + block.y_columns().len(), self.n_levels)?;
-        let rows: Vec<u32> = (0..block.n_rows() as u32).collect();
+        let rows: Vec<u32> = match rows {
+            Some(rows) => rows.below(block.n_rows())?.into_iter().map(|row| row as u32).collect(),
+            None => (0..block.n_rows() as u32).collect(),
+        };
+        if !rows.is_sorted_by(|a, b| a < b) {
+            return Err(PyValueError::new_err("rows must be sorted and distinct"));
+        }
         let execution = self.design().execution(variables.terms.len());
         let values = execution.run(py, || variables.on(&block).values(&rows))?;
         matrix(py, values, [rows.len(), variables.count()])

@@ -21,7 +21,7 @@ mod _core {
     #[pymodule_export]
     use crate::kernel::kernel_means;
     #[pymodule_export]
-    use crate::matrices::{multiply, non_finite_columns, pivoted_cholesky};
+    use crate::matrices::{cluster_scores, multiply, non_finite_columns, pivoted_cholesky};
     #[pymodule_export]
     use crate::paths::fit_paths;
     #[pymodule_export]

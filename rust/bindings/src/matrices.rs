@@ -1,11 +1,12 @@
 //! Work on whole dense matrices.
 
-use numpy::{PyArray1, PyReadwriteArray2};
+use numpy::{PyArray1, PyReadonlyArray2, PyReadwriteArray2, PyUntypedArrayMethods};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use riata_core::design::{self, Block};
+use riata_core::leverage::{Layout, Score};
 
-use crate::arrays::{Given, Vector};
+use crate::arrays::{Given, Index, Matrix, Vector, matrix};
 use crate::design::{DenseBlock, lend_blocks};
 use crate::execute::Execution;
 
@@ -54,4 +55,27 @@ pub fn pivoted_cholesky<'py>(
     let (order, rank) =
         execution.run(py, || riata_core::linalg::pivoted_cholesky(matrix, floors))?;
     Ok(PyArray1::from_iter(py, order[..rank].iter().map(|&column| column as i64)))
+}
+
+#[pyfunction]
+pub fn cluster_scores<'py>(
+    py: Python<'py>,
+    values: PyReadonlyArray2<f64>,
+    n_effects: usize,
+    order: Index,
+    ends: Index,
+    threads: usize,
+) -> PyResult<Matrix<'py>> {
+    let [n_rows, width] = [0, 1].map(|axis| values.shape()[axis]);
+    let order = order.below(n_rows)?;
+    let ends = ends.below(order.len() + 1)?;
+    if !(values.is_c_contiguous() && width > n_effects && ends.is_sorted()) {
+        return Err(PyValueError::new_err("the rows of the clusters are malformed"));
+    }
+    let (layout, values) =
+        (Layout { n_regressors: width - n_effects - 1, n_effects }, values.as_slice()?);
+    let execution = Execution { threads, work: 16 * values.len(), progress: None };
+    let scores = execution.run(py, || layout.scores(values, &order, &ends))?;
+    let fields = |own: &Score| [own.unbiased, own.jackknife, own.size, own.noise(), own.unseen];
+    matrix(py, scores.iter().flat_map(fields).collect(), [scores.len(), 5])
 }

@@ -297,6 +297,9 @@ impl Source {
     ) -> PyResult<Matrix<'py>> {
         let mut variables = self.read(&variables)?;
         self.run(py, variables.count(), |source| {
+            if of_fit && !source.loss.is_quadratic() {
+                return source.own_effects(&variables).map(|own| variables.effects = own);
+            }
             let effects = source.fixed_effects(&[source.n_folds])?;
             let sets = effects.iter().map(|own| &**own).zip([&mut variables]);
             let mut sets: Vec<_> =

@@ -8,6 +8,7 @@ mod cells;
 mod columns;
 mod moments;
 mod questions;
+mod sparse_moments;
 mod spreads;
 mod variables;
 

@@ -28,7 +28,7 @@ pub struct Moments {
 }
 
 impl Moments {
-    fn empty(size: usize) -> Result<Self> {
+    pub(super) fn empty(size: usize) -> Result<Self> {
         let products = filled(0.0, size * size, "The Gram matrices of the terms")?;
         Ok(Self { weight: 0.0, means: vec![0.0; size], products })
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::cells::gathered;
+use super::sparse_moments::Mixed;
 use super::{Block, Cells, Columns, Moments, Spreads, Subset, Variables};
 use crate::design::{Centred, Growth, Limits, Pass};
 use crate::linalg::vector::{add_scaled, sum, update};
@@ -145,9 +146,17 @@ impl Block<'_> {
         if cells.is_empty() {
             cells.push((0..self.n_rows() as u32).collect());
         }
-        let (reader, cells) = (variables.on(self), Vec::from_iter(cells.iter().map(Vec::as_slice)));
+        let (weights, cells) =
+            (self.weights_in(sample), Vec::from_iter(cells.iter().map(Vec::as_slice)));
+        let mixed = Mixed::of(self, variables, &weights)?;
+        let variables = mixed.as_ref().map_or(variables, |own| &own.dense);
+        let reader = variables.on(self);
         let read = |rows: &[u32], out: &mut [f64], stride| reader.read(rows, out, stride);
-        Moments::of_cells(variables.count(), read, &self.weights_in(sample), &cells)
+        let dense = Moments::of_cells(variables.count(), read, &weights, &cells)?;
+        let Some(mixed) = &mixed else { return Ok(dense) };
+        runtime::map(cells.iter().zip(&dense), |(rows, own)| {
+            mixed.complete(self, rows, &weights, own)
+        })
     }
 
     fn ranges(&self, terms: &[usize], sample: usize) -> Result<Vec<(Limits, bool)>> {
@@ -311,6 +320,9 @@ impl Block<'_> {
             let each = rows.into_iter().zip(weights).zip(is_defined);
             (rows, weights) = each.filter(|pair| pair.1).map(|pair| pair.0).unzip();
         }
+        if !self.loss.is_row_wise() {
+            return self.added_losses(predictors, fold, (rows, weights));
+        }
         let (count, n_outputs) = (predictors.count(), self.loss.n_outputs());
         let mut sums = vec![0.0; 1 + count / n_outputs];
         sums[0] = sum(&weights);
@@ -330,5 +342,34 @@ impl Block<'_> {
             }
         })?;
         Ok(sums)
+    }
+
+    /// The weight of some rows, and what they add to the loss of a sample at each linear predictor.
+    fn added_losses(
+        &self,
+        predictors: &Variables,
+        sample: usize,
+        (rows, weights): (Vec<u32>, Vec<f64>),
+    ) -> Result<Vec<f64>> {
+        let (training, mut sums) = (self.weights_in(sample), vec![sum(&weights)]);
+        let (mut both, mut residual) = (training.to_vec(), vec![0.0; self.n_rows()]);
+        rows.iter().zip(weights).for_each(|(&row, weight)| both[row as usize] = weight);
+        let [with, without] = [(); 2].map(|()| self.loss.given(self.y));
+        for model in 0..predictors.count() {
+            let predictor = self.predictor(predictors, model)?;
+            sums.push(
+                with.evaluate(&both, &predictor, &mut residual)
+                    - without.evaluate(&training, &predictor, &mut residual),
+            );
+        }
+        Ok(sums)
+    }
+
+    /// One linear predictor on all rows, with the offset, and with no limits on its sum.
+    pub fn predictor(&self, predictors: &Variables, model: usize) -> Result<Vec<f64>> {
+        let own = Variables { limits: Vec::new(), ..predictors.some(model..model + 1) };
+        let mut values = own.on(self).values(&Vec::from_iter(0..self.n_rows() as u32))?;
+        self.add_offset(&mut values);
+        Ok(values)
     }
 }

@@ -4,6 +4,9 @@
 //! fixed effect there gets the one that fits its held-out rows best. If it has only one such row,
 //! that row says nothing, and is not scored. Nor is any row, if the fixed effects alone fit the
 //! training rows exactly.
+//!
+//! A loss that couples rows is scored by what the held-out rows add to that of the training rows
+//! (Verweij and van Houwelingen, 1993).
 
 use faer::{Mat, MatRef};
 use rustc_hash::FxHashMap;
@@ -165,8 +168,8 @@ impl Scorer {
 }
 
 fn find_levels(source: &Source, folds: &mut [(&mut Scorer, Variables)]) -> Result<()> {
-    let is_new =
-        |fold: &&mut (&mut Scorer, Variables)| source.n_levels > 0 && fold.0.effects.is_none();
+    let has_levels = source.n_levels > 0 && source.loss.is_quadratic();
+    let is_new = |fold: &&mut (&mut Scorer, Variables)| has_levels && fold.0.effects.is_none();
     let new: Vec<_> = folds.iter_mut().filter(is_new).collect();
     let subsets =
         new.iter().flat_map(|own| [Subset::Sample(own.0.fold), Subset::HeldOut(own.0.fold)]);

@@ -4,6 +4,7 @@
 //! question that needs a pass over the rows is awaited, so that one pass can serve many samples.
 //! The solver sees each term centred and divided by its standard deviation.
 
+mod absorbed_counts;
 mod covariances;
 mod effects;
 mod from_moments;
@@ -18,6 +19,7 @@ mod weighting;
 
 use std::sync::Arc;
 
+pub use absorbed_counts::AbsorbedCounts;
 pub use covariances::Covariances;
 pub use effects::FixedEffects;
 pub use from_moments::FromMoments;

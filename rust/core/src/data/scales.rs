@@ -176,7 +176,7 @@ impl Standardisation {
     ) -> Self {
         let (loss, of_y): (&dyn Loss, _) = (source.loss, deviations.split_off(source.n_terms));
         let mut start = loss.start(means, &of_y);
-        let fits_intercepts = source.intercept && !loss.is_quadratic();
+        let fits_intercepts = source.intercept && !loss.is_quadratic() && !loss.absorbs_intercept();
         let is_degenerate = !start.intercepts.iter().all(|intercept| intercept.is_finite());
         if is_degenerate {
             start.spread = if start.spread > 0.0 { start.spread } else { 1.0 };

@@ -4,10 +4,10 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::FixedEffects;
-use crate::Result;
 use crate::block::{Answer, Block, Blocks, Moments, Question, Subset, Variables};
 use crate::design::Term;
 use crate::loss::Loss;
+use crate::{Error, Result};
 
 /// The most sums within levels that one pass gathers.
 const MOST_LEVEL_SUMS: usize = 1 << 23;
@@ -148,6 +148,18 @@ impl<'a> Source<'a> {
             effects: negated(&predictors.effects),
             limits: Vec::new(),
         }
+    }
+
+    /// Level by level, the fixed effects that a loss fits for itself at each linear predictor.
+    pub fn own_effects(&self, predictors: &Variables) -> Result<Vec<f64>> {
+        let block = self.blocks.resident().ok_or(Error::Invalid("this loss needs all rows"))?;
+        let (objective, count) = (block.loss.given(block.y), predictors.count());
+        let mut all = vec![0.0; self.n_levels * count];
+        for model in 0..count {
+            let own = objective.effects(block.weights, &block.predictor(predictors, model)?)?;
+            all[model..].iter_mut().step_by(count).zip(own).for_each(|(out, effect)| *out = effect);
+        }
+        Ok(all)
     }
 
     /// Adds to each set of linear predictors the fixed effects that fit y best on a subset.

@@ -24,7 +24,7 @@ pub use predict::Term;
 pub use products::ROUGH_ERROR;
 pub use rows::RowReader;
 pub use scan::Pass;
-pub use sparse::sparse_cross;
+pub use sparse::{SparseRows, sparse_cross};
 pub use whole::{multiply, non_finite_columns};
 
 use crate::error::ensure;
@@ -81,7 +81,7 @@ impl<'a> Design<'a> {
     }
 
     #[inline]
-    fn is_sparse(&self, term: usize) -> bool {
+    pub fn is_sparse(&self, term: usize) -> bool {
         self.atoms_of(term).last().is_some_and(|&atom| atom as usize >= self.atoms.n_dense())
     }
 

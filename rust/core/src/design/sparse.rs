@@ -52,13 +52,13 @@ enum Kind {
 
 /// Some of the sparse atoms, row by row.
 #[derive(Default)]
-struct SparseRows {
+pub struct SparseRows {
     starts: Vec<usize>,
     entries: Vec<(u32, f64)>,
 }
 
 impl SparseRows {
-    fn of<'c>(
+    pub fn of<'c>(
         n_rows: usize,
         columns: impl Iterator<Item = (u32, &'c [u32], &'c [f64])> + Clone,
     ) -> Self {
@@ -76,7 +76,7 @@ impl SparseRows {
     }
 
     #[inline(always)]
-    fn row(&self, row: u32) -> &[(u32, f64)] {
+    pub fn row(&self, row: u32) -> &[(u32, f64)] {
         &self.entries[self.starts[row as usize]..self.starts[row as usize + 1]]
     }
 }

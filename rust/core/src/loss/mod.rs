@@ -45,6 +45,11 @@ pub trait Loss: Send + Sync {
         true
     }
 
+    /// Whether a constant added to the linear predictor changes nothing.
+    fn absorbs_intercept(&self) -> bool {
+        false
+    }
+
     fn link(&self) -> Link;
 
     /// Where to start, given the mean and standard deviation of each column of y.
@@ -69,6 +74,11 @@ pub trait Objective: Send + Sync {
 
     /// A row counts as having at least the curvature `floor`.
     fn curvature(&self, weights: &Arc<Vec<f64>>, predictor: &[f64], floor: f64) -> Curvature;
+
+    /// The fixed effects that the loss adds to this linear predictor, if it fits any itself.
+    fn effects(&self, _weights: &[f64], _predictor: &[f64]) -> Result<Vec<f64>> {
+        Ok(Vec::new())
+    }
 }
 
 /// Takes an output and a vector over the rows, and writes their image in every output.

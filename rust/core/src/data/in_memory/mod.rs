@@ -17,7 +17,7 @@ use crate::block::{Block, Columns};
 use crate::design::{Centred, ROUGH_ERROR, dots};
 use crate::linalg::vector::{add_scaled, dot, multiply, sum, update};
 use crate::linalg::{Gram, Lanes, Wide};
-use crate::loss::Curvature;
+use crate::loss::{Curvature, Objective};
 use crate::penalty::{Shape, Task, TermPenalty, settle};
 use crate::runtime::memory::{expect_scratch, require};
 use crate::{Result, runtime};
@@ -31,6 +31,7 @@ const SCRATCH_PER_ROW: usize = 128;
 
 pub struct InMemory<'a> {
     block: &'a Block<'a>,
+    objective: Arc<dyn Objective>,
     weighting: Weighting<'a>,
     standardisation: Standardisation,
     /// For a quadratic loss: centred y, and the curvature.
@@ -117,6 +118,11 @@ impl<'a> InMemory<'a> {
         let (means, n_outputs) = (&scales.centres[source.n_terms..], block.loss.n_outputs());
         Ok(Self {
             block,
+            // A loss that couples rows may remember where it last was, which differs by sample.
+            objective: match block.loss.is_row_wise() {
+                true => Arc::clone(block.objective()),
+                false => block.loss.given(block.y).into(),
+            },
             weighting,
             standardisation: Standardisation::new(
                 source,
@@ -260,11 +266,7 @@ impl Data for InMemory<'_> {
         let Some((y, curvature)) = &self.quadratic else {
             self.block.add_offset(&mut self.predictor);
             let weights = &self.weighting.weights;
-            return Ok(self.block.objective().evaluate(
-                weights,
-                &self.predictor,
-                &mut self.residual,
-            ));
+            return Ok(self.objective.evaluate(weights, &self.predictor, &mut self.residual));
         };
         update(&mut self.predictor, [y], |fitted, [y]| y - fitted);
         let n_rows = self.block.n_rows();
@@ -293,12 +295,12 @@ impl Data for InMemory<'_> {
 
     fn curvature(&self) -> Curvature {
         let (weights, floor) = (&self.weighting.weights, self.standardisation.least_curvature());
-        self.block.objective().curvature(weights, &self.predictor, floor)
+        self.objective.curvature(weights, &self.predictor, floor)
     }
 
     async fn extend(&mut self, hessian: &mut Gram, at: &Curvature) -> Result<()> {
         let project = |_, values: &mut [f64]| self.weighting.centre(values);
-        let is_projected = self.weighting.effects.is_some();
+        let is_projected = self.weighting.effects.is_some() && self.quadratic.is_some();
         let at_once = self.columns.rows_at_once(is_projected);
         while hessian.size() < self.terms.len() {
             runtime::checkpoint()?;
