@@ -31,6 +31,7 @@ _MOST_STREAMED_BYTES = 1 << 27
 _THREADED_WORK = 1 << 21
 _UNCOUNTED_ROWS = 1 << 31
 _LEAST_CURVATURE = 1e-12
+_CANCELLATION = 1e-5
 
 
 class Facts(NamedTuple):
@@ -260,7 +261,13 @@ class Problem:
         return covariances
 
     def moments(self, variables: Variables) -> Floats:
-        """The covariance matrix of some variables, from the rows, so that nothing cancels."""
+        """The covariance matrix of some variables: from the rows, if digits would cancel else."""
+        if self._cells is not None:
+            known, coefs = self.covariances(variables.terms), variables.matrix
+            matrix = coefs.T @ known.block(variables.terms, variables.terms) @ coefs
+            parts = known.deviations[known.places(variables.terms)] @ np.abs(coefs)
+            if (np.diag(matrix) >= _CANCELLATION * parts**2).all():
+                return np.asarray(matrix)
         return self._source().covariances_of(self.centred(variables, absorb=False))[1]
 
     def centred(self, variables: Variables, *, absorb: bool = True) -> Variables:

@@ -50,6 +50,8 @@ class Partialled:
         self._weight, self._span = weight, problem.covariances(kept).span(kept)
         what = f"Partialling {self._span.rank:,} kept terms out of {problem.n_terms:,} terms"
         require_memory(24 * (self._span.rank + 1) * problem.n_terms, what)
+        if self._has_many_kept:
+            problem.read_moments(always=True)
         self._slopes = problem.scan(self._span.basis)
         self._basis = problem.centred(self._span.basis)
         # The terms whose fixed effects were last taken out.
@@ -58,6 +60,10 @@ class Partialled:
         variances = whole - column_squares(self._slopes)
         self.deviations: Floats = np.sqrt(np.where(variances > SPANNED**2 * whole, variances, 0))
         """Each term's standard deviation beyond the kept terms: exactly 0 if they span it."""
+
+    @property
+    def _has_many_kept(self) -> bool:
+        return self.problem.n_terms <= _TERMS_PER_KEPT * (self._span.rank - 2)
 
     def covariances(self) -> Floats:
         """Each term's covariance with y, beyond the kept terms."""
@@ -91,7 +97,7 @@ class Partialled:
         n_totals = 0 if clusters is None else int(np.sum(clusters.is_scattered | (lags > 0)))
         if not n_totals and self._can_expand(clusters):
             is_plain = clusters is None and not problem.absorbed
-            if is_plain and problem.n_terms <= _TERMS_PER_KEPT * (self._span.rank - 2):
+            if is_plain and self._has_many_kept:
                 squares, parts = self._from_moments(multiplier)
             else:
                 squares, parts = self._expanded(multiplier, clusters)

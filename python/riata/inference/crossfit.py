@@ -15,6 +15,7 @@ from riata.data.folds import split
 from riata.data.rows import Rows
 from riata.inference.regression import inverse_root, unexplained
 from riata.inference.sample import Sample
+from riata.inference.selection import Selector
 from riata.inference.variance import Sandwich, require_freedom
 from riata.support.types import Floats, Ints
 
@@ -57,14 +58,16 @@ def partial_out(sample: Sample, alpha: Any, folds: Any) -> tuple[Floats, Sandwic
     count = len(sample.treatments)
     variables = Variables.stack([folded.y, sample.treatments])
     by_fold = []
-    used = sample.kept
+    used, rank = sample.kept, 0
     for fold in range(folded.n_folds):
-        selector = sample.selector(alpha, folded.training(fold))
+        # The held-out clusters are new ones, so the controls must be chosen for such.
+        selector = Selector(alpha, folded.training(fold), by_cluster=True)
         chosen = selector.select_each(variables, sample.controls, sample.kept)
         controls = np.unique(np.concatenate(chosen))
         training = replace(sample, problem=selector.problem)
         span, used = training.span(controls), np.union1d(used, controls)
         require_freedom(training.problem, span.rank, 0)
+        rank += span.rank
         fits = Variables.of(span.terms, span.slopes(variables))
         by_fold.append(
             [_residual(folded, training.problem, variables[k], fits[k]) for k in range(count + 1)]
@@ -82,7 +85,11 @@ def partial_out(sample: Sample, alpha: Any, folds: Any) -> tuple[Floats, Sandwic
     change = np.zeros((count + 1, 2 * count + 1))
     change[1:, :-1] = np.hstack([root, root @ root.T / units])
     change[:, -1] = np.append(1, -effects) / np.sqrt(moments[0, 0])
-    sandwich = Sandwich(folded, partial(_changed, residuals, change), count, count, count)
+    # Each fold's noise is in the other folds' fits, which correlates their scores. A control
+    # counts twice, since it was both chosen and fitted.
+    share = 2 * rank / (folded.n_folds - 1) / (folded.dependence.count or folded.n_rows)
+    values = partial(_changed, residuals, change)
+    sandwich = Sandwich(folded, values, count, count, count, inflation=1 + min(share, 1))
     return effects, sandwich, units * np.sqrt(moments[0, 0]), used
 
 

@@ -5,7 +5,7 @@ Binary and count outcomes follow Belloni, Chernozhukov and Wei (2016).
 
 from __future__ import annotations
 
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -137,8 +137,7 @@ class DoubleLasso(Effects):
         selector = sample.selector(self.alpha)
         controls = sample.controls
         kept = sample.kept
-        if selector.selects(controls, kept):
-            sample = replace(sample, problem=selector.problem)
+        sample = sample.with_moments(selector, kept)
         sample.require_identified()
         variables = Variables.stack([sample.problem.y, sample.treatments])
         chosen = selector.select_each(variables, controls, kept)

@@ -7,7 +7,7 @@ their residuals. With `alpha="auto"` all share their controls, which is two-stag
 """
 
 import warnings
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -190,8 +190,7 @@ class IVLasso(Effects):
         d = sample.treatments
         kept = controls if self.select == "instruments" else sample.kept
         selector = sample.selector(self.alpha)
-        if selector.selects(controls, kept):
-            sample = replace(sample, problem=selector.problem)
+        sample = sample.with_moments(selector, kept)
         sample.require_identified()
         used, shares, y = [kept], is_auto(self.alpha), sample.problem.y
 

@@ -128,6 +128,13 @@ class Sample:
         by_cluster = not is_published(alpha) and alpha != 0 and self._treats_clusters()
         return Selector(alpha, self.problem if problem is None else problem, by_cluster)
 
+    def with_moments(self, selector: Selector, kept: Ints) -> Sample:
+        """With the moments of all terms, if they pay. Those of any folds serve for all rows."""
+        if selector.selects(self.controls, kept):
+            return replace(self, problem=selector.problem)
+        self.problem.read_moments()
+        return self
+
     def _treats_clusters(self) -> bool:
         """Whether some treatment hardly varies within clusters."""
         problem, clusters = self.problem, self.problem.dependence.coarsest

@@ -53,6 +53,8 @@ class Sandwich:
     """All that were fitted, but for the intercept and the fixed effects."""
     n_unlisted: int = 0
     """Those of them that are not among the regressors in `values`."""
+    inflation: float = 1.0
+    """For what the scores do not show. Stata's errors have none."""
 
     def estimate(self, variance: str) -> Uncertainty:
         problem, dependence = self.problem, self.problem.dependence
@@ -79,10 +81,13 @@ class Sandwich:
 
     def _serial(self, dependence: Dependence) -> Uncertainty:
         """Where few periods are treated, the degrees of freedom fall as they do for clusters."""
-        n, by_period = self.problem.n_rows, self._one_way(dependence.coarsest)
+        by_period = self._one_way(dependence.coarsest)
         factor, most = dependence.correction()
-        factor *= n / (n - self.n_coefs - _n_means(self.problem, dependence.groups))
-        covariance = _with_variances(self.plain(dependence) * factor, by_period.is_blind)
+        covariance = self.plain(dependence)
+        # The controls take as large a share of the variance as they do between whole periods.
+        shrunk = np.diag(self.plain(Dependence(dependence.groups))).clip(1e-300)
+        variances = np.diag(covariance) * factor * np.diag(by_period.jackknife) / shrunk
+        covariance = _with_variances(covariance, by_period.is_blind, variances)
         return Uncertainty(covariance, by_period.dof.clip(1, most))
 
     def plain(self, dependence: Dependence) -> Floats:
@@ -100,6 +105,7 @@ class Sandwich:
         factor = free / max(free - n_means - self.n_unlisted, 1)
         if n_means and clusters is not None:
             factor = max(factor, Dependence((clusters,)).correction()[0])
+        factor *= self.inflation
         size = scores.size.clip(np.finfo(np.float64).tiny)
         unseen = scores.unseen / size
         dof = 1 / (scores.noise / size / size).clip(1e-300)
@@ -162,16 +168,24 @@ def summed_variances(
     problem: Problem, left: Variables, errors: Variables, dependence: Dependence
 ) -> float:
     """The trace of `plain_covariance` for the products of some variables with one residual."""
-    task = partial(_products, problem.centred(left), problem.centred(errors), problem.weight)
     ways = (*dependence.groups, *filter(None, [dependence.cells])) or (None,)
-    sums = [sum_squares(problem, task, column_squares, own, dependence.lags).sum() for own in ways]
+    sums = [score_variances(problem, left, errors, own, dependence.lags).sum() for own in ways]
     return float(sums[0] if len(sums) == 1 else max(sums[0] + sums[1] - sums[2], *sums[:2]))
+
+
+def score_variances(
+    problem: Problem, left: Variables, errors: Variables, clusters: Labels | None, lags: int
+) -> Floats:
+    """Variables by residuals: the robust variance of the mean of each product."""
+    task = partial(_products, problem.centred(left), problem.centred(errors), problem.weight)
+    return sum_squares(problem, task, column_squares, clusters, lags).reshape(len(left), -1)
 
 
 def _products(left: Variables, errors: Variables, weight: float, rows: Rows) -> Iterator[Floats]:
     weighted = rows.values(errors) * (rows.weights / weight)[:, None]
-    for start in range(0, len(left), step := max(1, _CELLS_AT_ONCE // len(weighted))):
-        yield rows.values(left[start : start + step]) * weighted
+    for start in range(0, len(left), step := max(1, _CELLS_AT_ONCE // weighted.size)):
+        values = rows.values(left[start : start + step])
+        yield np.einsum("ij,ik->ijk", values, weighted).reshape(len(values), -1)
 
 
 def _weighted(scores: Values, weight: float, rows: Rows) -> Iterator[Floats]:

@@ -10,18 +10,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from riata.data import Variables
+from riata.data import Span, Variables
+from riata.data.covariances import SPANNED
 from riata.data.dependence import Dependence
 from riata.data.scores import Partialled, divided
 from riata.inference.effects import p_values
 from riata.inference.sample import Sample
-from riata.inference.variance import stata_factor
+from riata.inference.variance import VARIANCES, of_regression, score_variances, stata_factor
 from riata.rules.plugin import upper_quantile
 from riata.rules.screening import largest
 from riata.storage import record
 from riata.support.types import Floats, Ints
 
-_MOST_INSTRUMENTS, _MOST_ROUNDS = 200, 10
+_FEW_INSTRUMENTS, _MOST_INSTRUMENTS, _MOST_ROUNDS = 8, 200, 10
 # Controls may be added until there is one for each so many rows.
 _ROWS_PER_TERM = 4
 
@@ -48,24 +49,19 @@ class ScoreLines:
         d_size = np.sqrt(dd)
         y = (left[0] - left[1] * (yd / dd)) * (1 / y_size)
         d = left[1] * (1 / d_size)
-        terms, chosen = Partialled(problem, controls), sample.instruments
-        # The sum over two ways of clustering errs on the safe side, and stays a quadratic.
-        ways = (
-            [Dependence((own,)) for own in dependence.groups] if dependence.cells else [dependence]
-        )
-        yy, dd, both = (
-            sum(terms.squares(terms.robust(own), way) for way in ways) for own in (y, d, y + d)
-        )
+        chosen = sample.instruments
+        yy, dd, both = _variances(sample, controls, Variables.stack([y, d, y + d]), dependence).T
         variances = np.column_stack([yy, (both - yy - dd) / 2, dd])
-        chosen = chosen[variances[chosen, ::2].sum(axis=1) > 0]
+        varies = variances[:, ::2].sum(axis=1) > 0
+        chosen, variances = chosen[varies], variances[varies]
         scores = problem.scan(Variables.stack([y, d])).T[chosen]
-        variances = variances[chosen]
         sizes, dof = variances[:, ::2].sum(axis=1, keepdims=True), np.inf
         factor = stata_factor(problem, span.rank)
         if variance == "auto" and dependence.groups:
             variances -= dependence.share * scores[:, [0, 0, 1]] * scores[:, [0, 1, 1]]
             unbiased, dof = dependence.correction()
             factor *= unbiased * (1 - 1 / (dependence.count or 2))
+            factor *= _shrinkage(sample, span, chosen, d, y)
         scale = np.array([yd / d_size**2, y_size / d_size])
         return cls(scale, scores / np.sqrt(sizes), variances * factor / sizes, float(dof))
 
@@ -100,6 +96,35 @@ class ScoreLines:
                 initial=1 / max(len(se), 1)
             )
         )
+
+
+def _variances(sample: Sample, controls: Ints, errors: Variables, dependence: Dependence) -> Floats:
+    """Instruments by residuals: the variances of the scores, with the controls taken out."""
+    problem, chosen = sample.problem, sample.instruments
+    # The sum over two ways of clustering errs on the safe side, and stays a quadratic.
+    ways = [Dependence((own,)) for own in dependence.groups] if dependence.cells else [dependence]
+    if len(chosen) > _FEW_INSTRUMENTS:
+        terms = Partialled(problem, controls)
+        each = [terms.robust(errors[k]) for k in range(len(errors))]
+        squares = [[terms.squares(own, way)[chosen] for own in each] for way in ways]
+        return np.asarray(np.sum(squares, axis=0).T)
+    left = sample.residuals(whole := Variables.of(chosen), controls)
+    is_real = np.diag(problem.moments(left)) > SPANNED**2 * sample.variances(whole)
+    parts = [score_variances(problem, left, errors, way.coarsest, way.lags) for way in ways]
+    return np.asarray(np.sum(parts, axis=0) * is_real[:, None])
+
+
+def _shrinkage(sample: Sample, controls: Span, chosen: Ints, d: Variables, y: Variables) -> float:
+    """By how much the controls shrink the variance of a typical instrument's cluster sums."""
+    some = sample.residuals(Variables.of(chosen[:: len(chosen) // 8 + 1]), controls.terms)
+    if not len(some):
+        return 1.0
+    careful, plain = (
+        np.diag(of_regression(sample.problem, (controls.basis, d), some, y, own).covariance)
+        for own in VARIANCES
+    )
+    is_known = np.isfinite(careful) & (plain > 0)
+    return max(float(np.median(careful[is_known] / plain[is_known])), 1) if is_known.any() else 1
 
 
 def _with_confounders(sample: Sample, controls: Ints) -> Ints:
