@@ -331,7 +331,9 @@ def test_tied_quantiles_merge(common):
 def test_levels_are_frozen(make):
     old, new = make({"s": [*"uvuv"], "x": [1.0, 2, 3, 4]}), make({"x": [5.0, 6], "s": [*"vw"]})
     with pytest.raises(ValueError, match=r"'s' has a level unseen .* row 1: \['w'\]"):
-        stored(fit(None, old), new, [2])
+        stored(fit(linear() + categorical(unknown="error"), old), new)
+    with pytest.warns(UserWarning, match=r"'s' \(1 row\)"):
+        assert stored(fit(None, old), new).tolist() == [[0, 1, 5], [0.5, 0.5, 6]]
     lenient = fit(linear() + categorical(unknown="zero"), old)
     assert stored(lenient, new).tolist() == [[0, 1, 5], [0, 0, 6]]
     gaps = make({"s": ["u", None, "v", "u"]})
@@ -343,7 +345,9 @@ def test_levels_are_frozen(make):
 def test_a_level_without_weight_has_no_term():
     dictionary = fit(None, FRAME, 1.0 * (STATE != "NY"))
     assert dictionary.names() == ["age", "state[CA]", "state[TX]", "union"]
-    assert not stored(dictionary, FRAME)[STATE == "NY", 1:3].any()
+    with pytest.warns(UserWarning, match="New levels"):
+        values = stored(dictionary, FRAME)[:, 1:3]
+    assert np.allclose(values[STATE == "NY"], values[STATE != "NY"].mean(axis=0))
 
 
 def test_all_garbled_columns_are_reported_together_and_only_if_used():

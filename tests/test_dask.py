@@ -105,7 +105,7 @@ def test_a_worker_may_die_in_mid_fit(tmp_path):
         assert len(workers) == 2
         assert readers[2] in workers - set(client.nthreads())
         with pytest.raises(ValueError, match="first at row 7"):
-            Lasso().fit(da.from_array(np.where(np.arange(300)[:, None] == 7, np.nan, X), 5), y)
+            Lasso().fit(da.from_array(np.where(np.arange(300)[:, None] == 7, np.inf, X), 5), y)
     assert_same(streamed, model.fit(DATA, "y", sample_weight="w"), DATA)
 
 

@@ -206,8 +206,9 @@ def test_absorbing_equals_demeaning(shape):
     np.testing.assert_allclose(
         y - absorbed.predict(X, absorb=levels), within[1] - plain.predict(within[0]), atol=1e-6
     )
-    with pytest.raises(ValueError, match="no fixed effect"):
-        absorbed.predict(X, absorb=levels + 1)
+    with pytest.warns(UserWarning, match="New levels"):
+        average = absorbed.predict(X, absorb=-1 - levels)
+    np.testing.assert_allclose(weights @ average, weights @ y)
     with pytest.raises(ValueError, match="needs absorb"):
         absorbed.predict(X)
 
@@ -311,19 +312,23 @@ def test_many_folds_share_one_automatic_grid():
 @pytest.mark.parametrize(
     "store", [np.asarray, np.asfortranarray, np.float32, sp.csr_array, sp.csc_matrix]
 )
-def test_predict_multiplies_and_finds_a_fault_under_a_zero_coefficient(shape, store):
+def test_predict_multiplies_and_minds_faults_only_in_the_columns_that_it_uses(shape, store):
     rng, width = np.random.default_rng(0), shape[1]
     training = rng.standard_normal((12, width))
     factors = np.append(np.ones(width - 1), np.inf)
-    model = Lasso(0.1, penalty_factor=factors).fit(training, training[:, 0])
+    model = Lasso(0.1, penalty_factor=factors, missing="error").fit(training, training[:, 0])
     X = np.round(4 * rng.standard_normal(shape))
     np.testing.assert_allclose(
         model.predict(store(X)), X @ model.coef_ + model.intercept_, atol=1e-12
     )
     for value, fault in (np.nan, "a missing value"), (-np.inf, "infinity"):
-        X[-1, -1] = value
-        with pytest.raises(ValueError, match=f"'x{width - 1}' has {fault}.* row {len(X) - 1}$"):
-            model.predict(store(X))
+        spoilt = X.copy()
+        spoilt[-1, -1] = value
+        np.testing.assert_allclose(model.predict(store(spoilt)), model.predict(X), atol=1e-12)
+        spoilt[-1, 0] = value
+        if model.coef_[0]:
+            with pytest.raises(ValueError, match=f"'x0' has {fault}.* row {len(X) - 1}$"):
+                model.predict(store(spoilt))
 
 
 @pytest.mark.parametrize("shape", [(80, 6), (20, 40)])

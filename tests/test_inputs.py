@@ -321,11 +321,11 @@ def test_the_schema_is_remembered(name):
     batch = outcome(model, table)
     assert_array_equal(outcome(model, table[table.columns[::-1]]), batch)
     assert_allclose([outcome(model, table[row : row + 1])[0] for row in (0, 7)], batch[[0, 7]])
-    with pytest.raises(ValueError, match="x0"):
-        model.predict(table.rename(columns={"x0": "other"}))
+    with pytest.raises(ValueError, match="is missing"):
+        model.predict(table.add_prefix("other "))
     if name not in ("SmoothingSpline", "splines", "pieces", "CellMeans"):
-        with pytest.raises(ValueError, match=r"(?s)town.*Wye"):
-            model.predict(table.assign(town="Wye"))
+        with pytest.warns(UserWarning, match=r"New levels .* 'town' \(48 rows\)"):
+            assert np.isfinite(outcome(model, table.assign(town="Wye"))).all()
 
 
 @pytest.mark.parametrize("common", [-99, 0, 99])

@@ -359,3 +359,12 @@ def test_a_wide_elastic_net_with_no_lasso_part_equals_the_iterated_one(folds):
     np.testing.assert_allclose(direct.cv_.mean, iterated.cv_.mean, rtol=1e-7)
     np.testing.assert_allclose(direct.coef_, iterated.coef_, atol=1e-8)
     assert direct.path_.iterations.max() == 1
+
+
+def test_default_screening_of_products_starts_with_the_simplest_terms():
+    """The powers of a skewed column are near copies, and would crowd out the other two."""
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.lognormal(size=400), rng.random((400, 9))])
+    y = X[:, 0] + X[:, 1] - X[:, 2] + 0.1 * rng.standard_normal(400)
+    model = riata.Lasso(0.01, basis=riata.basis.polynomial(5), screen=riata.SIS()).fit(X, y)
+    assert {"x0", "x1", "x2"} <= set(model.selected_)

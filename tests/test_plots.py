@@ -108,7 +108,7 @@ def test_an_effect_needs_one_column_of_the_basis():
     model = Lasso(1, basis=basis.linear([0, 1])).fit(H, h)
     with pytest.raises(ValueError, match="uses column 'x2'"):
         model.plot_effect(2, H)
-    with pytest.raises(ValueError, match="one column and then X"):
+    with pytest.raises(ValueError, match="a column and then X"):
         model.plot_effect(H, 0)
 
 

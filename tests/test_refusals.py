@@ -53,12 +53,13 @@ def test_missing_and_garbled_values_are_named(name):
         column[[5, 9]] = value
         return frame(name).assign(x0=column)
 
-    model = fit(name, frame(name))
+    options = {"missing": "error"} if "missing" in MODELS[name].get_params() else {}
+    model = fit(name, frame(name), options=options)
     tables = [spoilt(np.nan, float), spoilt(-np.inf, float), spoilt(pd.NA, "Int64")]
     for table in [*tables, spoilt(None, object)]:
         with pytest.raises(ValueError, match=r"(?s)x0.*2 rows, first at row 5"):
-            fit(name, table)
-        if name not in INFERENCE:
+            fit(name, table, options=options)
+        if name not in INFERENCE and "x0" in str(getattr(model, "selected_", "x0")):
             with pytest.raises(ValueError, match=r"(?s)x0.*2 rows, first at row 5"):
                 model.predict(table)
     for argument in "y", "sample_weight":

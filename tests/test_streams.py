@@ -404,7 +404,7 @@ def spoilt(column, value):
 )
 def test_bad_data_is_named_by_its_row_in_the_whole_stream(stream, message):
     with pytest.raises(ValueError, match=message):
-        Lasso().fit(stream, "y", sample_weight="w", clusters="firm")
+        Lasso(missing="error").fit(stream, "y", sample_weight="w", clusters="firm")
 
 
 def test_arguments_that_do_not_match_the_stream():

@@ -151,11 +151,10 @@ def test_huge_finite_values_are_not_taken_for_infinity():
 
 
 @pytest.mark.parametrize("make", FRAMES)
-def test_dates_are_an_error_only_if_used(make):
+def test_dates_are_days(make):
     table = read_table(make({"when": [datetime.datetime(2020, 1, 1)] * 2, "x": [1.0, 2.0]}))
     assert table.numbers([1]).sum() == 3
-    with pytest.raises(ValueError, match="'when' has dates"):
-        table.numbers([0])
+    assert (table.numbers([0]) == 18262).all()
 
 
 @pytest.mark.parametrize(

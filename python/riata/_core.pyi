@@ -20,9 +20,11 @@ __all__ = [
     "Cells",
     "Design",
     "Effects",
+    "FoldPaths",
     "Questions",
     "Source",
     "best_subsets",
+    "bin_codes",
     "cluster_scores",
     "count_cores",
     "fit_paths",
@@ -42,8 +44,9 @@ class Design:
     """A matrix Z of terms, each a product of atoms. Arrays are borrowed, and must not change.
 
     The atoms are the columns of the contiguous `dense` blocks, then those of the canonical CSC
-    matrix `sparse`. Each row of `terms` lists a term's atoms, padded with -1. An atom's growth
-    is 0 for an indicator, 1 if it goes on as a straight line, and 2 if it is curved.
+    matrix `sparse`, then the rows of each `coded` table, which has their values in each bin.
+    Coded atoms go alone or in pairs. Each row of `terms` lists a term's atoms, padded with -1. An
+    atom's growth is 0 if it is bounded, 1 if it goes on as a straight line, and 2 if it is curved.
     """
 
     def __new__(
@@ -51,6 +54,7 @@ class Design:
         n_rows: int,
         dense: Sequence[NDArray[np.floating[Any]]],
         sparse: _Sparse | None,
+        coded: Sequence[tuple[NDArray[np.uint8], Floats]],
         terms: NDArray[np.int32],
         growths: NDArray[np.uint8],
     ) -> Self: ...
@@ -64,6 +68,10 @@ class Design:
         """`Z[:, index]`"""
     def sparse_columns(self, index: Ints) -> _Sparse:
         """`Z[:, index]` as CSC arrays."""
+    def mean_sizes(
+        self, sample: tuple[Ints, Floats], coefs: Floats, ends: Ints, constants: Floats
+    ) -> Floats:
+        """For each run of terms, the mean of `|Z @ coefs + constant|` on rows, under weights."""
     def shifts(self) -> Floats:
         """What scans subtract from each term, so that a large mean costs them no precision."""
     def scan(
@@ -176,3 +184,11 @@ def kernel_means(
     `arrays` are the points (by column, sorted on the first), widths, weights, values and targets
     (by row), all flat. With `leave_out`, target i does not see point i.
     """
+
+@final
+class FoldPaths:
+    def at(self, index: int, n_terms: int) -> tuple[Ints, Floats, Floats]:
+        """At one alpha: the terms of any fold, their coefficients by fold, and the intercepts."""
+
+def bin_codes(values: Floats, cuts: Floats, threads: int) -> NDArray[np.uint8]:
+    """For each value, how many of fewer than 256 sorted cuts lie below it."""

@@ -28,10 +28,12 @@ EVERY_BASIS = (
 RARE_PRODUCTS = basis.bins(8) + basis.products(basis.bins(8, "a"), basis.bins(8, "b"), min_count=2)
 DATED = X.assign(g=pd.to_datetime(X.g.rank(method="dense"), unit="D").dt.as_unit("ns"))
 SIDED = X.assign(c=X.c > 0)
+HOLED = X.assign(a=X.a.mask(X.index % 4 == 1), g=X.g.mask(X.index % 9 == 2))
 NUMBERED = X.set_axis([3, 1, 2, 0], axis=1)
 # What some models are asked, in the place of the first rows of X.
 ROWS = {
     "Lasso-dated": DATED[:5],
+    "Lasso-automatic": HOLED[:5],
     "Lasso-two-factors": SIDED[:5],
     "Lasso-numbered": NUMBERED[:5].sort_index(axis=1),
     "Lasso-far": X[:5].assign(a=40.0, b=-9.0),
@@ -65,6 +67,7 @@ MODELS = {
     ).fit(X, y > 0, treatment=DATA.d),
     "TreatmentEffect": lambda: riata.TreatmentEffect(trim=0).fit(X, y, treatment=DATA.z > 0),
     "Lasso-two-factors": lambda: riata.Lasso(0.1).fit(SIDED, y, absorb=["g", "c"]),
+    "Lasso-automatic": lambda: riata.Lasso(CV(3), basis=basis.auto(n_knots=3)).fit(HOLED, y),
     "CellMeans": lambda: riata.CellMeans().fit(X[["g"]], y),
     "KNN": lambda: riata.KNN().fit(X, y),
     "KernelRegression": lambda: riata.KernelRegression().fit(X, y),

@@ -1,5 +1,6 @@
 """Dictionaries of terms: polynomials, bins, splines, factors, and their sums and products."""
 
+from riata.basis.automatic import auto
 from riata.basis.dictionary import Dictionary, learn
 from riata.basis.recipes import (
     Basis,
@@ -11,7 +12,9 @@ from riata.basis.recipes import (
     polynomial,
     powers,
     products,
+    ramps,
     spline,
+    steps,
 )
 from riata.basis.statistics import Statistics, TableStatistics
 
@@ -20,6 +23,7 @@ __all__ = [
     "Dictionary",
     "Statistics",
     "TableStatistics",
+    "auto",
     "bins",
     "categorical",
     "learn",
@@ -29,5 +33,7 @@ __all__ = [
     "polynomial",
     "powers",
     "products",
+    "ramps",
     "spline",
+    "steps",
 ]

@@ -14,7 +14,8 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from riata.basis.encodings import Encoding, Levels, Monotone, Request, Sparse
+from riata.basis.binned import Binned
+from riata.basis.encodings import Encoding, Holes, Indicators, Levels, Monotone, Request, Sparse
 from riata.inputs import Schema, Table
 from riata.inputs.sources import Kinds
 from riata.support.types import Bools, Floats, Ints
@@ -42,6 +43,8 @@ class Profile:
     kinds: Kinds
     summarised: Ints
     summary: Summary
+    n_rows: int = 0
+    """Those with weight, or 0 if nothing had to be learnt from them."""
 
     def spread(self, values: NDArray[Any]) -> NDArray[Any]:
         """A field of the summary over all columns, with zeros for those that it leaves out."""
@@ -105,7 +108,10 @@ class Atoms:
     def nonzeros(self, table: Table, atoms: Ints) -> Sparse:
         """The values of ascending atoms, none of them centred, as a sparse matrix."""
         parts = [table.nonzeros(atoms[atoms < self.n_columns])]
-        for encoding, members in self._by_encoding(atoms):
+        for encoding, members in self.by_encoding(atoms):
+            if isinstance(encoding, Indicators):
+                parts.append(encoding.some(table, members))
+                continue
             values = encoding.evaluate(table) if encoding.size else sp.csc_array((table.n_rows, 0))
             if (n_absent := int(members[-1]) + 1 - encoding.size) > 0:
                 values = sp.hstack([values, sp.csc_array((table.n_rows, n_absent))], format="csc")
@@ -139,11 +145,32 @@ class Atoms:
 
     @cached_property
     def growths(self) -> NDArray[np.uint8]:
-        """0 for an indicator, 1 for an atom that goes on as a straight line, 2 for a spline."""
+        """0 for a bounded atom, 1 if it goes on as a straight line, 2 for a spline."""
         # Holding a convex spline would bend it the wrong way, and it is straight out there anyway.
         curved = [not (e.indicators or isinstance(e, Monotone)) for e in self.encodings]
         growths = 1 + self.over_atoms(False, False, curved, False) - self.is_indicator
+        growths[self.is_binned] = 0
         return np.append(growths[:-1], 0).astype(np.uint8)
+
+    @cached_property
+    def is_binned(self) -> Bools:
+        return self.over_atoms(False, False, [isinstance(e, Binned) for e in self.encodings], False)
+
+    @cached_property
+    def leaders(self) -> Ints:
+        """For each atom, the first of its column's steps and ramps that rise at the same place."""
+        leaders = np.arange(self.count)
+        firsts: dict[tuple[object, int], int] = {}
+        for encoding in (own for own in self.encodings if isinstance(own, Binned)):
+            members, key = self.members(encoding.request).tolist(), encoding.code_key
+            for atom, stretch in zip(members, encoding.stretches().tolist(), strict=False):
+                leaders[atom] = firsts.setdefault((key, stretch), atom)
+        return leaders
+
+    @cached_property
+    def fills(self) -> dict[int, float]:
+        """What stands in the holes of each numeric column that had any."""
+        return {e.request.column: e.fill for e in self.encodings if isinstance(e, Holes)}
 
     @cached_property
     def is_level(self) -> Bools:
@@ -152,14 +179,16 @@ class Atoms:
     @cached_property
     def everywhere(self) -> Bools:
         """Whether each atom counts as nonzero on every row."""
+        binned = [isinstance(e, Binned) for e in self.encodings]
         never_zero = self.profile.spread(self.profile.summary.never_zero)
-        return self.over_atoms(never_zero, True, [False] * len(self.encodings), True)
+        return self.over_atoms(never_zero, True, binned, True)
 
     @cached_property
     def _place_of(self) -> dict[Request, int]:
         return {encoding.request: place for place, encoding in enumerate(self.encodings)}
 
-    def _by_encoding(self, atoms: Ints) -> Iterator[tuple[Encoding, Ints]]:
+    def by_encoding(self, atoms: Ints) -> Iterator[tuple[Encoding, Ints]]:
+        """The encodings of some ascending atoms, each with the numbers of those within it."""
         ends = np.searchsorted(atoms, self.starts)
         for place in np.flatnonzero(np.diff(ends)).tolist():
             yield self.encodings[place], atoms[ends[place] : ends[place + 1]] - self.starts[place]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -13,8 +13,9 @@ from numpy.typing import ArrayLike
 from riata import _core
 from riata.basis.algebra import Algebra
 from riata.basis.atoms import Atoms, Profile, Terms
+from riata.basis.automatic import auto
 from riata.basis.design import build_design
-from riata.basis.encodings import Levels, Monotone
+from riata.basis.encodings import AVERAGE, Holes, Levels, Monotone
 from riata.basis.learning import learn_atoms, numeric_columns
 from riata.basis.names import factor_powers, parse_names, term_names
 from riata.basis.recipes import Basis, linear
@@ -22,7 +23,7 @@ from riata.basis.state import atoms_from_state, atoms_to_state, terms_from_state
 from riata.basis.statistics import Measures, Statistics
 from riata.basis.terms import distinct, find, singles, stack
 from riata.inputs import Schema, Table
-from riata.inputs.values import Kind
+from riata.inputs.values import Kind, warn_of_stand_ins
 from riata.storage import record
 from riata.support.limits import TooLargeError
 from riata.support.types import Floats, Ints
@@ -32,8 +33,12 @@ _NO_SUMMARY = Measures.empty().summary()
 
 def recipes_of(basis: object, keep: Any = None, name: str = "basis") -> list[Basis]:
     """What the parameter `name` stands for, and then `keep` if it is given."""
+    if isinstance(basis, str) and basis == "auto":
+        basis = auto()
     if not isinstance(basis, Basis | None):
-        raise ValueError(f"{name} must be None or like riata.basis.polynomial(2), not {basis!r}")
+        raise ValueError(
+            f"{name} must be None, 'auto' or like riata.basis.polynomial(2), not {basis!r}"
+        )
     recipes = [linear() if basis is None else basis]
     return (
         recipes if keep is None else [*recipes, keep if isinstance(keep, Basis) else linear(keep)]
@@ -41,14 +46,20 @@ def recipes_of(basis: object, keep: Any = None, name: str = "basis") -> list[Bas
 
 
 def learn(
-    basis: Basis | None, statistics: Statistics, keep: Any = None, *, for_products: bool = False
+    basis: Basis | str | None,
+    statistics: Statistics,
+    keep: Any = None,
+    *,
+    for_products: bool = False,
+    fills: Mapping[int, float] | None = None,
 ) -> Dictionary:
     """The terms of `basis`, then those of `keep` (columns or a basis) that it lacks.
 
-    With `for_products`, it learns the centres of the columns even if no term needs them.
+    With `for_products`, it learns the centres of the columns even if no term needs them. Unless
+    `fills` is None, factors may have holes, and it gives what has filled those of the numbers.
     """
     recipes, inputs = recipes_of(basis, keep), statistics.schema.inputs
-    is_plain = basis is None and keep is None and not for_products
+    is_plain = basis is None and keep is None and not for_products and not fills
     if is_plain and (statistics.kinds[inputs] == Kind.NUMBER).all():
         # There is nothing to learn, and finding that out would be a quarter of a small fit.
         statistics.validate(inputs, [], [])
@@ -57,7 +68,7 @@ def learn(
         states = [recipes[0].to_state()]
         return Dictionary(states, Atoms(profile, ()), singles(inputs), none, inputs, pruned=False)
     leaves = [(leaf, own or for_products) for recipe in recipes for leaf, own in recipe.leaves()]
-    dictionary = _expand(recipes, Algebra(learn_atoms(leaves, statistics), statistics))
+    dictionary = _expand(recipes, Algebra(learn_atoms(leaves, statistics, fills), statistics))
     if len(inputs) and not dictionary.n_terms:
         raise ValueError(
             f"{recipes[0]!r} has no terms on this X. By default, categorical() takes text and "
@@ -81,6 +92,8 @@ class Dictionary:
     """The columns that are read as numbers."""
     pruned: bool
     """Whether rare products were left out, so that the terms cannot be listed without the data."""
+    means: Mapping[int, float] | None = None
+    """For holes in new rows: the means of the numeric columns in use. None refuses such holes."""
 
     @property
     def n_terms(self) -> int:
@@ -101,6 +114,8 @@ class Dictionary:
         """Whether some term is more than a straight line in one number, within a group or not."""
         if self.terms.shape[1] == 1 and not self.atoms.encodings:
             return False
+        if self.atoms.is_binned.any():
+            return True
         return bool(np.max(sum(self.atoms.growths[atoms] for atoms in self.terms.T)) > 1)
 
     def validate(self, table: Table) -> None:
@@ -110,11 +125,40 @@ class Dictionary:
         )
 
     def design(self, table: Table, index: ArrayLike | None = None) -> _core.Design:
-        """The engine's view of the terms on an aligned table, which may have new levels."""
-        self.validate(table)
-        for factor in self._factors:
-            factor.members(table)
+        """The engine's view of the terms on an aligned table of new rows."""
+        table, stand_ins = self.completed(table, self._rows(index))
+        warn_of_stand_ins(stand_ins)
         return build_design([(table, self.atoms)], self._rows(index))
+
+    def completed(self, table: Table, terms: Terms) -> tuple[Table, dict[str, int]]:
+        """An aligned table of new rows, checked and filled in the columns that some terms read.
+
+        For each column, it also counts the rows in which an average must stand for the value.
+        """
+        atoms, is_read = self.atoms, np.zeros(self.schema.n_columns + 1, dtype=bool)
+        is_read[atoms.column[terms]] = True
+        numeric = self.numeric[is_read[self.numeric]]
+        factors = [own for own in self._factors if is_read[own.request.column]]
+        holes, fills, counts = table.numeric_holes(numeric), {}, {}
+        for column in numeric[(table.kinds[numeric] == Kind.TIME)].tolist():
+            if atoms.profile.kinds[column] != Kind.TIME:
+                raise ValueError(f"Column {self.schema.name(column)!r} has dates, but had numbers")
+        for column, rows in holes.items():
+            if column in atoms.fills:
+                fills[column] = atoms.fills[column]
+            elif self.means is not None:
+                fills[column], counts[column] = self.means[column], len(rows)
+        table = table.filled(fills)
+        table.is_new = True
+        table.validate(numeric, [own.request.column for own in factors if not own.allow_missing])
+        for factor in factors:
+            counts[factor.request.column] = int(np.sum(factor.members(table) == AVERAGE))
+        return table, {self.schema.name(k): count for k, count in sorted(counts.items()) if count}
+
+    @cached_property
+    def is_automatic(self) -> bool:
+        """Whether the automatic basis is part of it."""
+        return any(isinstance(leaf, auto) for leaf, _ in Basis.from_state(self.recipes[0]).leaves())
 
     @property
     def _factors(self) -> list[Levels]:
@@ -184,6 +228,8 @@ class Dictionary:
     def to_state(self) -> dict[str, Any]:
         """JSON-able values and, at the top level only, arrays. Terms are stored only if pruned."""
         state = {"recipes": self.recipes, **atoms_to_state(self.atoms), "n_terms": self.n_terms}
+        if self.means is not None:
+            state["means"] = np.array(list(self.means.items())).reshape(-1, 2)
         if self.pruned:
             state |= {"terms": terms_to_state(self.terms), "kept": self.kept.tolist()}
         return state
@@ -203,6 +249,9 @@ class Dictionary:
                 dictionary = cls(state["recipes"], atoms, terms, kept, numeric, pruned=True)
             else:
                 dictionary = _expand(recipes, Algebra(atoms, None))
+            if "means" in state:
+                means = {int(column): float(mean) for column, mean in state["means"]}
+                dictionary = replace(dictionary, means=means)
             if dictionary.n_terms != state["n_terms"]:
                 raise ValueError("it has the wrong number of terms")
         except TooLargeError:
@@ -222,19 +271,25 @@ class Dictionary:
         else:
             centre = float(atoms.profile.centres[position]) if atom >= atoms.n_columns else 0.0
             own = {"kind": "number", "centre": centre}
+        own |= {"fill": atoms.fills[position]} if position in atoms.fills else {}
         return {"column": self.schema.name(position), "position": position, **own, "power": power}
 
 
 def _expand(recipes: Sequence[Basis], algebra: Algebra) -> Dictionary:
     """The dictionary of a basis and, if there is a second recipe, of the terms to keep."""
     terms, *to_keep = (algebra.finish(recipe.expand(algebra)) for recipe in recipes)
-    kept = np.zeros(0, dtype=np.int64)
+    atoms, kept = algebra.atoms, np.zeros(0, dtype=np.int64)
+    if holes := [atoms.members(e.request) for e in atoms.encodings if isinstance(e, Holes)]:
+        # A number brings the indicator of its holes, which is kept if the number is.
+        own = singles(np.concatenate(holes))
+        terms = stack([terms, own[find(terms, own) < 0]])
+        is_kept = [np.isin(atoms.column[own[:, 0]], atoms.column[each]) for each in to_keep]
+        to_keep = [algebra.add([a, own[b]]) for a, b in zip(to_keep, is_kept, strict=True)]
     for wanted in to_keep:
         kept = find(terms, wanted)
         absent = kept < 0
         kept[absent] = len(terms) + np.arange(absent.sum())
         terms = stack([terms, wanted[absent]])
-    atoms = algebra.atoms
     states = [recipe.to_state() for recipe in recipes]
     return Dictionary(states, atoms, terms, kept, _numeric(recipes, atoms), algebra.pruned)
 

@@ -6,12 +6,14 @@ are convex; those of 1 and of 1 - I_j rise and are concave. Negative coefficient
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import NDArray
 from scipy.interpolate import BSpline
 
 from riata.inputs import Table
@@ -19,6 +21,8 @@ from riata.inputs.levels import Level, as_objects, match_levels, plain_level
 from riata.support.types import Floats, Ints
 
 Sparse: TypeAlias = "sp.csc_array[np.float64]"
+
+NONE, AVERAGE = -1, -2
 
 
 class Request(NamedTuple):
@@ -29,6 +33,13 @@ class Request(NamedTuple):
     n_parts: int = 0
     degree: int = 0
     shape: str = ""
+
+
+class Coding(NamedTuple):
+    """A way to get each row's code, and some atoms' values at each code."""
+
+    codes: Callable[[], NDArray[np.uint8]]
+    tables: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,42 +62,113 @@ class Encoding(ABC):
     def record(self, member: int) -> dict[str, Any]:
         """What it takes to evaluate one atom elsewhere."""
 
+    @property
+    def code_key(self) -> object:
+        """Encodings with the same key have the same codes. None if it has no `coding`."""
+        return None
+
+    def coding(self, table: Table, members: Ints) -> Coding:
+        raise NotImplementedError
+
+
+class Indicators(Encoding):
+    """At most one of its atoms is 1 in each row, unless the row is to get the average."""
+
+    @abstractmethod
+    def members(self, table: Table) -> Ints:
+        """That atom for each row, or NONE, or AVERAGE."""
+
+    def averages(self) -> Floats:
+        return np.zeros(self.size)
+
+    def evaluate(self, table: Table) -> Sparse:
+        return self.some(table, np.arange(self.size))
+
+    def some(self, table: Table, members: Ints) -> Sparse:
+        codes, count = self._among(table, members), len(members)
+        starts = np.append(0, np.cumsum(codes < count))
+        entries = np.ones(starts[-1]), codes[codes < count], starts
+        matrix = sp.csr_array(entries, shape=(len(codes), count))
+        if codes.max() > count:
+            is_new = sp.csr_array(1.0 * (codes > count)[:, None])
+            matrix = matrix + is_new @ sp.csr_array(self._averages(members)[None])
+        return sp.csc_array(matrix)
+
+    @property
+    def code_key(self) -> object:
+        return self.request
+
+    def coding(self, table: Table, members: Ints) -> Coding:
+        tables = np.column_stack([np.eye(len(members), len(members) + 1), self._averages(members)])
+        return Coding(lambda: self._among(table, members).astype(np.uint8), tables)
+
+    def _averages(self, members: Ints) -> Floats:
+        return np.asarray(np.append(self.averages(), 0)[members.clip(max=self.size)])
+
+    def _among(self, table: Table, members: Ints) -> Ints:
+        """Each row's place among `members`; one more for none, and two for the average."""
+        places = np.full(max(self.size, members.max(initial=0)) + 3, len(members), dtype=np.int32)
+        places[members], places[AVERAGE] = np.arange(len(members)), len(members) + 1
+        return np.asarray(places[self.members(table)])
+
 
 @dataclass(frozen=True, eq=False)
-class Levels(Encoding):
+class Holes(Indicators):
+    """The indicator that a number was missing, and has been replaced by `fill`."""
+
+    fill: float
+
+    @property
+    def size(self) -> int:
+        return 1
+
+    def members(self, table: Table) -> Ints:
+        members = np.full(table.n_rows, NONE)
+        members[table.filled_rows(self.request.column)] = 0
+        return members
+
+    def record(self, member: int) -> dict[str, Any]:
+        return {"kind": "level", "level": None}
+
+
+@dataclass(frozen=True, eq=False)
+class Levels(Indicators):
     """An indicator per level. None is the missing level; `weightless` ones have no indicator."""
 
     levels: tuple[Level, ...]
     weightless: tuple[Level, ...]
     allow_unknown: bool
     allow_missing: bool
+    shares: tuple[float, ...] = ()
+    """Of the weight, on each level."""
+    is_averaged: bool = False
+    """Whether a new level stands for the average of the known ones."""
 
     @property
     def size(self) -> int:
         return len(self.levels)
 
-    def evaluate(self, table: Table) -> Sparse:
-        return _indicators(self.members(table), self.size)
+    def averages(self) -> Floats:
+        return np.array(self.shares) if self.is_averaged else super().averages()
 
     def record(self, member: int) -> dict[str, Any]:
         return {"kind": "level", "level": self.levels[member]}
 
     def members(self, table: Table) -> Ints:
-        """The indicator that is 1 in each row, or a negative number if none is."""
         column = self.request.column
         name = table.schema.name(self.request.column)
         codes, found = table.labels(column, allow_missing=self.allow_missing)
         levels = as_objects(found) + [None] * bool(codes.min() < 0)
-        members = match_levels(self.levels + self.weightless, levels, f"Column {name!r}")[codes]
-        unseen = members < 0
-        if unseen.any() and not self.allow_unknown:
-            examples = [plain_level(levels[code]) for code in np.unique(codes[unseen])[:10]]
+        members = match_levels(self.levels + self.weightless, levels, f"Column {name!r}")
+        if (members < 0).any() and not (self.allow_unknown or self.is_averaged):
+            examples = [plain_level(levels[code]) for code in np.flatnonzero(members < 0)[:10]]
+            rows = table.describe_rows(members[codes] < 0, "a level unseen at fit time")
             raise ValueError(
-                f"Column {name!r} has "
-                f"{table.describe_rows(unseen, 'a level unseen at fit time')}: {examples}. To give "
-                "unknown levels no effect, add basis.categorical(unknown='zero') to the basis"
+                f"Column {name!r} has {rows}: {examples}. To give such rows the average level, fit "
+                "with basis.categorical(unknown='average')"
             )
-        return np.where(members < self.size, members, -1)
+        other = AVERAGE if self.is_averaged and table.is_new else NONE
+        return np.where((members >= 0) & (members < self.size), members, other)[codes]
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,16 +178,15 @@ class Cut(Encoding):
     cuts: Floats
 
 
-class Bins(Cut):
+class Bins(Cut, Indicators):
     """Indicators of intervals that are closed on the right; the outer two are unbounded."""
 
     @property
     def size(self) -> int:
         return len(self.cuts) - 1
 
-    def evaluate(self, table: Table) -> Sparse:
-        values = table.numbers([self.request.column])[:, 0]
-        return _indicators(np.searchsorted(self.cuts[1:-1], values), self.size)
+    def members(self, table: Table) -> Ints:
+        return np.searchsorted(self.cuts[1:-1], table.numbers([self.request.column])[:, 0])
 
     def record(self, member: int) -> dict[str, Any]:
         edges = [None, *self.cuts[1:-1].tolist(), None]
@@ -178,13 +259,3 @@ class Monotone(Spline):
         areas = (self.knots[degree + 1 : -1] - self.knots[1 : -degree - 1]) / degree
         integrals = np.cumsum(areas[:, None] * derivatives, axis=0)
         return np.pad(integrals, ((1, 0), (0, 0))), derivatives[[0, -1]]
-
-
-CUT_KINDS: dict[str, type[Cut]] = {"bin": Bins, "spline": Spline, "monotone": Monotone}
-
-
-def _indicators(members: Ints, size: int) -> Sparse:
-    present = members >= 0
-    starts = np.concatenate([[0], np.cumsum(present)])
-    rows = (np.ones(starts[-1]), members[present], starts)
-    return sp.csr_array(rows, shape=(len(members), size)).tocsc()

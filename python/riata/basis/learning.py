@@ -1,23 +1,27 @@
 """Learns the atoms that some bases need, asking each kind of question of the data once."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from riata.basis.atoms import Atoms, Profile
-from riata.basis.encodings import CUT_KINDS, Cut, Encoding, Levels, Request
+from riata.basis.binned import Binned
+from riata.basis.cuts import FINE_PARTS, quantile_cuts, spread_cuts
+from riata.basis.encodings import Cut, Encoding, Holes, Levels, Request
 from riata.basis.recipes import Leaf, categorical
-from riata.basis.statistics import TIE, Quantiles, Statistics
+from riata.basis.state import CUT_KINDS
+from riata.basis.statistics import Statistics
 from riata.inputs import Schema
 from riata.inputs.doubts import doubt_about_numbers
 from riata.inputs.sources import Kinds
-from riata.inputs.values import Kind
+from riata.inputs.values import NUMERIC, Kind
 from riata.support.types import Bools, Floats, Ints
 
-# A value with this share of the weight would swallow the bins on one side of it.
-_HEAVY_TIE = 0.3 - TIE
+# The automatic basis has more cuts near both ends of a column.
+_END_EMPHASIS = 0.25
 
 
 class Uses(NamedTuple):
@@ -29,11 +33,12 @@ class Uses(NamedTuple):
     declared: Bools
     """Whether `categorical` names it, so that it is a factor whatever it looks like."""
     allow_unknown: Bools
+    refuse_unknown: Bools
     allow_missing: Bools
 
     @classmethod
     def of(cls, leaves: Sequence[tuple[Leaf, bool]], schema: Schema, kinds: Kinds) -> "Uses":
-        uses = cls(*np.zeros((6, schema.n_columns), dtype=bool))
+        uses = cls(*np.zeros((7, schema.n_columns), dtype=bool))
         for leaf, multiplied in leaves:
             columns = leaf.candidates(schema, kinds)
             as_levels = leaf.as_levels(kinds[columns])
@@ -42,6 +47,7 @@ class Uses(NamedTuple):
             if isinstance(leaf, categorical):
                 uses.declared[columns] |= leaf.columns is not None
                 uses.allow_unknown[columns] |= leaf.unknown == "zero"
+                uses.refuse_unknown[columns] |= leaf.unknown == "error"
                 uses.allow_missing[columns] |= leaf.missing == "level"
         return uses
 
@@ -56,32 +62,29 @@ class Uses(NamedTuple):
         )
 
 
-def learn_atoms(leaves: Sequence[tuple[Leaf, bool]], statistics: Statistics) -> Atoms:
+def learn_atoms(
+    leaves: Sequence[tuple[Leaf, bool]], statistics: Statistics, fills: Mapping[int, float] | None
+) -> Atoms:
     """Validate the columns of `leaves`, and learn their centres, levels and cuts."""
     schema, kinds = statistics.schema, statistics.kinds
     uses = Uses.of(leaves, schema, kinds)
-    _, summarised, labelled, _, allow_unknown, allow_missing = uses
+    _, summarised, labelled, _, allow_unknown, refuse_unknown, allow_missing = uses
+    allow_missing |= fills is not None
     statistics.validate(*uses.checks())
-    if any(leaf.columns is None and leaf.default_kinds == (Kind.NUMBER,) for leaf, _ in leaves):
+    if any(leaf.columns is None and leaf.default_kinds == NUMERIC for leaf, _ in leaves):
         _refuse_numbers_as_text(statistics, schema.inputs[~labelled[schema.inputs]])
     columns = np.flatnonzero(summarised)
-    profile = Profile(schema, kinds, columns, statistics.summarise(columns))
-
-    factors = np.flatnonzero(labelled).tolist()
-    encodings: list[Encoding] = []
-    for column, (levels, weightless) in zip(factors, statistics.levels(factors), strict=True):
+    summary, columns_of_levels = statistics.summarise(columns), np.flatnonzero(labelled).tolist()
+    factors = []
+    for column, found in zip(columns_of_levels, statistics.levels(columns_of_levels), strict=True):
         options = bool(allow_unknown[column]), bool(allow_missing[column])
-        encodings.append(Levels(Request("level", column), (*levels,), (*weightless,), *options))
-    requests = list(
-        dict.fromkeys(
-            request
-            for leaf, _ in leaves
-            if leaf.request(0) is not None
-            for column in leaf.chosen(profile).tolist()
-            if (request := leaf.request(column))
-        )
-    )
-    return Atoms(profile, (*encodings, *_cut(requests, statistics)))
+        is_averaged = not (allow_unknown[column] or refuse_unknown[column])
+        request = Request("level", column)
+        factors.append(Levels(request, *found[:2], *options, found.shares, is_averaged))
+    profile = Profile(schema, kinds, columns, summary, statistics.n_rows)
+    requests = [own for leaf, _ in leaves for own in leaf.requests(profile, factors)]
+    holes = [Holes(Request("hole", column), fill) for column, fill in (fills or {}).items()]
+    return Atoms(profile, (*factors, *_cut(list(dict.fromkeys(requests)), statistics), *holes))
 
 
 def relearn_atoms(atoms: Atoms, statistics: Statistics) -> Atoms:
@@ -96,10 +99,22 @@ def relearn_atoms(atoms: Atoms, statistics: Statistics) -> Atoms:
 
 
 def _cut(requests: Sequence[Request], statistics: Statistics) -> list[Encoding]:
-    found = statistics.quantiles([(request.column, request.n_parts) for request in requests])
+    def question(request: Request) -> tuple[int, int]:
+        is_binned = issubclass(CUT_KINDS[request.kind], Binned)
+        return request.column, FINE_PARTS if is_binned else request.n_parts
+
+    questions = list(dict.fromkeys(map(question, requests)))
+    found = dict(zip(questions, statistics.quantiles(questions), strict=True))
+
+    @cache
+    def spread(column: int, n_parts: int, shape: str) -> Floats:
+        return spread_cuts(found[column, FINE_PARTS], n_parts, _END_EMPHASIS * bool(shape))
+
     return [
-        CUT_KINDS[request.kind](request, _cuts(quantiles, request.kind == "bin"))
-        for request, quantiles in zip(requests, found, strict=True)
+        kind(own, spread(own.column, own.n_parts, own.shape))
+        if issubclass(kind := CUT_KINDS[own.kind], Binned)
+        else kind(own, quantile_cuts(found[question(own)], own.kind == "bin"))
+        for own in requests
     ]
 
 
@@ -118,23 +133,3 @@ def numeric_columns(leaves: Sequence[tuple[Leaf, bool]], profile: Profile) -> In
         columns = leaf.chosen(profile)
         numeric[columns[~leaf.as_levels(profile.kinds[columns])]] = True
     return np.flatnonzero(numeric)
-
-
-def _cuts(quantiles: Quantiles, are_bins: bool) -> Floats:
-    """The minimum, the distinct inner cuts and the maximum. Bins are closed on the right.
-
-    If a heavy tie lies in the upper half, they are closed on the left instead. Such a column and
-    its mirror image then get the same bins.
-    """
-    values, below, through = (field[1:-1] for field in quantiles)
-    tie = np.argmax(through - below) if are_bins else None
-    if (
-        tie is not None
-        and through[tie] - below[tie] > _HEAVY_TIE
-        and below[tie] > 1 - through[tie] + TIE
-    ):
-        is_split = through > np.linspace(0, 1, len(values) + 2)[1:-1] + TIE
-        gaps, firsts = np.unique(np.where(is_split, below, through), return_index=True)
-        values = np.where(is_split, np.nextafter(values, -np.inf), values)[firsts[gaps > 0]]
-    inner = np.unique(values[values < quantiles.values[-1]])
-    return np.concatenate([quantiles.values[:1], inner, quantiles.values[-1:]])

@@ -7,11 +7,14 @@ from itertools import groupby
 import numpy as np
 
 from riata.basis.atoms import Atoms, Terms
-from riata.basis.encodings import Levels, Request
+from riata.basis.encodings import Holes, Levels, Request
 from riata.inputs.levels import Level
 
 _MISSING = "<missing>"
-_RISKY_COLUMN = re.compile(r"[*^`\[]|^(c|(bin|spline|monotone)\w*)\(|^$")
+_RISKY_COLUMN = re.compile(
+    r"[*^`\[]|^(c|(bin|spline|monotone|step|ramp|band)\w*)\(|^$"
+    r"|^\((intercept|offset|fixed effects)\)$"
+)
 _RISKY_LEVEL = re.compile(f"[*`]|^{_MISSING}$")
 _FACTOR = re.compile(r"(?:`[^`]*`|[^*`])+")
 _POWER = re.compile(r"(.*)\^([1-9][0-9]{0,3})", re.DOTALL)
@@ -55,7 +58,7 @@ def _atom_names(atoms: Atoms, wanted: list[int]) -> dict[int, str]:
     width, names = atoms.n_columns, {}
     first_of_kind = {e.request[:2]: e.request for e in reversed(atoms.encodings)}
     for atom, position in zip(wanted, atoms.column[wanted].tolist(), strict=True):
-        column = _quoted(atoms.profile.schema.name(position), _RISKY_COLUMN)
+        column = column_name(atoms, position)
         if atom < 2 * width:
             names[atom] = column if atom < width else f"c({column})"
             continue
@@ -63,16 +66,27 @@ def _atom_names(atoms: Atoms, wanted: list[int]) -> dict[int, str]:
         request = encoding.request
         if isinstance(encoding, Levels):
             names[atom] = f"{column}[{_level_name(encoding.levels[member])}]"
+        elif isinstance(encoding, Holes):
+            names[atom] = f"{column}[{_MISSING}]"
         else:
             function = request.kind if request == first_of_kind[request[:2]] else _spelt(request)
             names[atom] = f"{function}({column})[{member}]"
     return names
 
 
+def column_name(atoms: Atoms, position: int) -> str:
+    return _quoted(atoms.profile.schema.name(position), _RISKY_COLUMN)
+
+
 def _spelt(request: Request) -> str:
     """A function name that tells a second cut of a column from the first: `bin_10`."""
     if request.kind == "bin":
         return f"bin_{request.n_parts}"
+    if request.kind in ("step", "ramp", "band"):
+        knots = (
+            request.degree if (request.kind, request.shape) == ("ramp", "") else request.n_parts - 1
+        )
+        return "_".join(filter(None, [request.kind, request.shape, str(knots)]))
     return f"{request.kind}_{request.n_parts - 1}_{request.shape or request.degree}"
 
 

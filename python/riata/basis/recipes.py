@@ -13,25 +13,27 @@ from sklearn.utils.validation import check_is_fitted
 
 from riata.basis.algebra import Algebra
 from riata.basis.atoms import Profile, Terms
-from riata.basis.encodings import Request
+from riata.basis.binned import MOST_BINS
+from riata.basis.encodings import Levels, Request
 from riata.basis.statistics import TableStatistics
 from riata.basis.terms import require_terms, singles, stack
 from riata.inputs import Schema, read_data, read_table, read_weights
 from riata.inputs.sources import Kinds
-from riata.inputs.values import Kind, Values
+from riata.inputs.values import NUMERIC, Kind, Values
 from riata.storage import record
 from riata.support.limits import require_memory
 from riata.support.types import Bools, Ints
 
 _SMALLEST = {"degree": 1, "n_bins": 2, "n_knots": 0, "min_count": 0}
-_LARGEST = {"degree": 100, "n_bins": 10**6, "n_knots": 1000, "min_count": 2**62}
+_LARGEST = {"degree": 100, "n_bins": 10**6, "min_count": 2**62}
 _CHOICES: dict[str, tuple[object, ...]] = {
     "center": (True, False),
     "increasing": (True, False),
     "interaction_only": (True, False),
     "curvature": (None, "convex", "concave"),
     "missing": ("error", "level"),
-    "unknown": ("error", "zero"),
+    "pairs": (True, False),
+    "unknown": ("average", "error", "zero"),
 }
 
 
@@ -42,6 +44,13 @@ class Basis(TransformerMixin, BaseEstimator):
 
     An estimator never stores the terms. As a scikit-learn transformer, a basis does.
     """
+
+    _KINDS: ClassVar[dict[str, type[Basis]]] = {}
+    _LARGEST_KNOTS: ClassVar[int] = 1000
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        cls._KINDS.setdefault(cls.__name__, cls)
 
     def __add__(self, other: Basis) -> Basis:
         return Sum(self, other) if isinstance(other, Basis) else NotImplemented
@@ -128,15 +137,16 @@ class Basis(TransformerMixin, BaseEstimator):
         for name, value in own.items():
             if isinstance(value, dict):
                 own[name] = slice(*value["slice"]) if "slice" in value else Basis.from_state(value)
-        return _BASES[state["basis"]](**own)
+        return Basis._KINDS[state["basis"]](**own)
 
     def _check(self) -> None:
         for field in fields(self):
             name, value = field.name, getattr(self, field.name)
             if name in _SMALLEST:
+                largest = _LARGEST.get(name, self._LARGEST_KNOTS)
                 whole = isinstance(value, int | np.integer) and not isinstance(value, bool)
-                sound = whole and _SMALLEST[name] <= value <= _LARGEST[name]
-                wanted = f"an integer from {_SMALLEST[name]} to {_LARGEST[name]:,}"
+                sound = _SMALLEST[name] <= value <= largest if whole else value is field.default
+                wanted = f"an integer from {_SMALLEST[name]} to {largest:,}"
             elif name in _CHOICES:
                 sound = _plain(value) in _CHOICES[name]
                 wanted = f"one of {_CHOICES[name]}"
@@ -151,7 +161,7 @@ class Leaf(Basis):
     """A basis that is made from columns: by default, the numeric ones with over two values."""
 
     columns: Any
-    default_kinds: ClassVar[tuple[Kind, ...]] = (Kind.NUMBER,)
+    default_kinds: ClassVar[tuple[Kind, ...]] = NUMERIC
 
     def leaves(self, multiplied: bool = False) -> Iterator[tuple[Leaf, bool]]:
         self._check()
@@ -176,7 +186,7 @@ class Leaf(Basis):
     def chosen(self, profile: Profile) -> Ints:
         """The columns that it uses."""
         columns = self.candidates(profile.schema, profile.kinds)
-        if self.columns is None and self.default_kinds == (Kind.NUMBER,):
+        if self.columns is None and self.default_kinds == NUMERIC:
             return columns.compress(profile.spread(profile.summary.varied)[columns])
         return columns
 
@@ -191,6 +201,11 @@ class Leaf(Basis):
     def request(self, column: int) -> Request | None:
         """How it cuts up a numeric column, if it does."""
         return None
+
+    def requests(self, profile: Profile, factors: list[Levels]) -> list[Request]:
+        """Those for all of its columns."""
+        columns = self.chosen(profile).tolist() if self.request(0) else []
+        return [request for column in columns if (request := self.request(column))]
 
     def expand(self, algebra: Algebra) -> Terms:
         columns = self.chosen(algebra.atoms.profile).tolist()
@@ -313,6 +328,30 @@ class spline(Leaf):
 
 
 @dataclass(eq=False, repr=False)
+class steps(Leaf):
+    """Indicators of being above each of `n_knots` quantiles."""
+
+    n_knots: int = 32
+    columns: Any = None
+    _LARGEST_KNOTS = MOST_BINS - 1
+
+    def request(self, column: int) -> Request:
+        return Request("step", column, int(self.n_knots) + 1)
+
+
+@dataclass(eq=False, repr=False)
+class ramps(Leaf):
+    """Each column's rank, and the hinges of that rank up and down from `n_knots` quantiles."""
+
+    n_knots: int = 8
+    columns: Any = None
+    _LARGEST_KNOTS = MOST_BINS - 2
+
+    def request(self, column: int) -> Request:
+        return Request("ramp", column, MOST_BINS, int(self.n_knots))
+
+
+@dataclass(eq=False, repr=False)
 class monotone(Leaf):
     """A cubic spline that can only rise, or only fall; `curvature` is "convex" or "concave"."""
 
@@ -340,20 +379,19 @@ class monotone(Leaf):
 class categorical(Leaf):
     """An indicator per level: by default, of the text and categorical columns.
 
-    `unknown="zero"` gives a level unseen at fit time no indicator, and `missing="level"` makes
-    missing values a level. Either holds for these columns throughout the basis.
+    A level unseen at fit time gets the average of the indicators; `unknown` may instead be "zero"
+    or "error". `missing="level"` makes missing values a level, whatever the estimator's `missing`.
+    Either holds for these columns throughout the basis.
     """
 
     columns: Any = None
     _: KW_ONLY
-    unknown: str = "error"
+    unknown: str = "average"
     missing: str = "error"
     default_kinds = (Kind.TEXT, Kind.CATEGORY)
 
     def as_levels(self, kinds: Kinds) -> Bools:
-        # Dates are left to be refused as numbers.
-        levels: Bools = kinds != Kind.TIME
-        return levels
+        return np.ones(len(kinds), dtype=bool)
 
 
 @dataclass(eq=False, repr=False)
@@ -399,10 +437,6 @@ class products(Pair):
 
     def expand(self, algebra: Algebra) -> Terms:
         return algebra.multiply(self.a.expand(algebra), self.b.expand(algebra), int(self.min_count))
-
-
-_LEAVES = (linear, polynomial, powers, bins, piecewise, spline, monotone, categorical)
-_BASES: dict[str, type[Basis]] = {b.__name__: b for b in (*_LEAVES, Sum, Crossing, products)}
 
 
 def _powers(algebra: Algebra, factors: Ints, degree: int) -> Terms:

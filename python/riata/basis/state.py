@@ -6,12 +6,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from riata.basis.atoms import Atoms, Profile, Summary, Terms
-from riata.basis.encodings import CUT_KINDS, Cut, Encoding, Levels, Request
+from riata.basis.binned import MOST_BINS, Bands, Binned, Ramps, Steps
+from riata.basis.encodings import Bins, Cut, Encoding, Holes, Levels, Monotone, Request, Spline
 from riata.inputs import Schema
 from riata.inputs.values import Kind
 from riata.support.limits import require_memory
 
 _BYTES_PER_COLUMN = 100
+CUT_KINDS: dict[str, type[Cut]] = {"bin": Bins, "spline": Spline, "monotone": Monotone}
+CUT_KINDS |= {"step": Steps, "ramp": Ramps, "band": Bands}
 
 
 def atoms_to_state(atoms: Atoms) -> dict[str, Any]:
@@ -23,6 +26,7 @@ def atoms_to_state(atoms: Atoms) -> dict[str, Any]:
         "non_numeric": np.column_stack([others, profile.kinds[others]]).astype(np.int64),
         "summarised": np.diff(profile.summarised, prepend=0),
         **profile.summary._asdict(),
+        "n_rows": profile.n_rows,
         "encodings": [_encoding_to_state(encoding) for encoding in atoms.encodings],
     }
 
@@ -43,7 +47,9 @@ def atoms_from_state(state: dict[str, Any]) -> Atoms:
     _check(all(len(field) == len(summarised) for field in summary), "summaries")
     _check(np.isfinite(summary.mean).all(), "centres")
     encodings = tuple(_encoding_from_state(entry, width) for entry in state["encodings"])
-    return Atoms(Profile(schema, kinds, summarised, summary), encodings)
+    return Atoms(
+        Profile(schema, kinds, summarised, summary, int(state.get("n_rows", 0))), encodings
+    )
 
 
 def terms_to_state(terms: Terms) -> Terms:
@@ -65,6 +71,9 @@ def _encoding_to_state(encoding: Encoding) -> dict[str, Any]:
     if isinstance(encoding, Levels):
         state |= {"levels": list(encoding.levels), "weightless": list(encoding.weightless)}
         state |= {"allow_unknown": encoding.allow_unknown, "allow_missing": encoding.allow_missing}
+        state |= {"shares": list(encoding.shares), "is_averaged": encoding.is_averaged}
+    elif isinstance(encoding, Holes):
+        state["fill"] = encoding.fill
     elif isinstance(encoding, Cut):
         state["cuts"] = encoding.cuts.tolist()
     return state
@@ -73,17 +82,22 @@ def _encoding_to_state(encoding: Encoding) -> dict[str, Any]:
 def _encoding_from_state(state: dict[str, Any], width: int) -> Encoding:
     request = Request(*(state[name] for name in Request._fields))
     _check(list(map(type, request)) == [str, int, int, int, str], "encodings")
-    _check(0 <= request.column < width and 0 <= request.degree <= 100, "encodings")
+    _check(0 <= request.column < width and 0 <= request.degree < MOST_BINS, "encodings")
     if request.kind == "level":
         levels, weightless = tuple(state["levels"]), tuple(state["weightless"])
         known = levels + weightless
         _check(all(isinstance(level, str | int | float | None) for level in known), "levels")
         _check(len(set(known)) == len(known), "levels")
         options = bool(state["allow_unknown"]), bool(state["allow_missing"])
-        return Levels(request, levels, weightless, *options)
+        shares, is_averaged = tuple(map(float, state.get("shares", ()))), state.get("is_averaged")
+        _check(len(shares) == len(levels) or not is_averaged, "shares")
+        return Levels(request, levels, weightless, *options, shares, bool(is_averaged))
+    if request.kind == "hole":
+        return Holes(request, float(state["fill"]))
     cuts = np.array(state["cuts"], dtype=np.float64)
     _check(cuts.ndim == 1 and 2 <= len(cuts) <= request.n_parts + 1, "knots")
     _check(np.isfinite(cuts).all() and (cuts[1:] >= cuts[:-1]).all(), "knots")
+    _check(len(cuts) <= MOST_BINS + 1 or not issubclass(CUT_KINDS[request.kind], Binned), "knots")
     return CUT_KINDS[request.kind](request, cuts)
 
 

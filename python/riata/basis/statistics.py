@@ -7,31 +7,29 @@ import numpy as np
 import scipy.sparse as sp
 
 from riata.basis.atoms import Atoms, Summary, Terms
+from riata.basis.cuts import TIE, Quantiles
 from riata.basis.overlaps import Support, count_overlaps
 from riata.inputs import Schema, Table
 from riata.inputs.levels import Level, Tally, in_order, plain_levels
 from riata.inputs.sources import Kinds
 from riata.support.types import Bools, Floats, Ints
 
-# Shares of the weight that differ by less than this are ties, however the weights were scaled.
-TIE = 1e-10
 
+class Found(NamedTuple):
+    """A column's levels with weight, in order and with None last; those without; and the shares."""
 
-class Quantiles(NamedTuple):
-    """The inverted-CDF quantiles at 0, 1 / n, ..., 1."""
-
-    values: Floats
-    below: Floats
-    through: Floats
-    """The shares of the weight on smaller values, and on values that are no larger."""
+    levels: tuple[Level, ...]
+    weightless: tuple[Level, ...]
+    shares: tuple[float, ...]
 
     @classmethod
-    def of(cls, values: Floats, weights: Floats, n_parts: int) -> "Quantiles":
-        """From sorted values, which may repeat."""
-        chosen = values[np.r_[0, quantile_places(weights, n_parts), -1]]
-        shares = np.append(0, np.cumsum(weights)) / weights.sum()
-        ends = (values.searchsorted(chosen, "left"), values.searchsorted(chosen, "right"))
-        return cls(chosen, shares[ends[0]], shares[ends[1]])
+    def of(cls, levels: Any, is_seen: Bools, weights: Any, declared: list[Level]) -> "Found":
+        """The last of `is_seen` and of `weights` is for missing values."""
+        every = np.array([*plain_levels(levels), None], dtype=object)
+        share_of = dict(zip(every.tolist(), (weights / weights.sum()).tolist(), strict=True))
+        ordered = in_order(every[weights > 0].tolist(), declared)
+        weightless = every[is_seen & (weights == 0)].tolist()
+        return cls((*ordered,), (*weightless,), (*map(share_of.__getitem__, ordered),))
 
 
 class Statistics(Protocol):
@@ -43,14 +41,18 @@ class Statistics(Protocol):
     @property
     def kinds(self) -> Kinds: ...
 
+    @property
+    def n_rows(self) -> int:
+        """On a stream, 0 until some question has been answered."""
+
     def validate(self, numbers: Ints, labels: Sequence[int], guessed: Sequence[int]) -> None:
         """Raise for faults in the columns, as `Table.validate` does."""
 
     def summarise(self, columns: Ints) -> Summary:
         """The summary of numeric columns."""
 
-    def levels(self, columns: Sequence[int]) -> list[tuple[list[Level], list[Level]]]:
-        """Each column's levels in order (None, last, if missing) with weight, and those without."""
+    def levels(self, columns: Sequence[int]) -> list[Found]:
+        """Those of each column."""
 
     def tallies(self, columns: Sequence[int]) -> list[Tally]:
         """Each column's levels on all rows."""
@@ -65,12 +67,6 @@ class Statistics(Protocol):
 
     def fullest_row(self, atoms: Atoms, among: Ints) -> int:
         """The most of these uncentred atoms that are nonzero on one row, or a lower bound."""
-
-
-def quantile_places(weights: Floats, n_parts: int) -> Ints:
-    """Where the inner quantiles are among sorted values that have these weights."""
-    totals = np.cumsum(weights)
-    return np.asarray(np.searchsorted(totals, (np.arange(1, n_parts) / n_parts - TIE) * totals[-1]))
 
 
 class Measures(NamedTuple):
@@ -118,6 +114,7 @@ class TableStatistics:
         self._rows = slice(None) if weights.all() else np.flatnonzero(weights)
         self._weights = weights[self._rows]
         self._shares = self._weights / weights.sum()
+        self.n_rows = len(self._weights)
 
     def validate(self, numbers: Ints, labels: Sequence[int], guessed: Sequence[int]) -> None:
         self.table.validate(numbers, labels, guessed)
@@ -134,15 +131,13 @@ class TableStatistics:
             parts = [self._measure(chunk[self._rows]) for chunk in self.table.chunks(columns)]
         return Measures(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def levels(self, columns: Sequence[int]) -> list[tuple[list[Level], list[Level]]]:
+    def levels(self, columns: Sequence[int]) -> list[Found]:
         answers = []
         for column in columns:
             codes, found = self.table.labels(column, allow_missing=True)
-            levels = np.array([*plain_levels(found), None], dtype=object)
-            seen, weighted = np.zeros((2, len(levels)), dtype=bool)
-            seen[codes], weighted[codes[self._rows]] = True, True
-            ordered = in_order(levels[weighted].tolist(), self.table.declared(column))
-            answers.append((ordered, levels[seen & ~weighted].tolist()))
+            is_seen = np.append(np.ones(len(found), dtype=bool), codes.min() < 0)
+            weights = np.roll(np.bincount(codes[self._rows] + 1, self._weights, len(is_seen)), -1)
+            answers.append(Found.of(found, is_seen, weights, self.table.declared(column)))
         return answers
 
     def tallies(self, columns: Sequence[int]) -> list[Tally]:

@@ -5,9 +5,19 @@ block, and a way to merge two answers.
 """
 
 from riata.data.covariances import Covariances, Span
+from riata.data.imputation import impute
 from riata.data.intake import Intake
 from riata.data.problem import Problem
 from riata.data.reading import open_data, read_problem
 from riata.data.variables import Variables
 
-__all__ = ["Covariances", "Intake", "Problem", "Span", "Variables", "open_data", "read_problem"]
+__all__ = [
+    "Covariances",
+    "Intake",
+    "Problem",
+    "Span",
+    "Variables",
+    "impute",
+    "open_data",
+    "read_problem",
+]

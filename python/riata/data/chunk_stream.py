@@ -26,8 +26,12 @@ def tables_of(chunks: Chunks) -> Iterator[Any]:
                 f"Each chunk must be a 2D array or a table in memory, not a {type(table).__name__}."
                 " Keep y in a column of it, and give that column's name to fit"
             )
-        if table.shape[0]:
-            yield table
+        try:
+            yield from [table] * bool(table.shape[0])
+        except GeneratorExit:
+            # A pass that ends early must not leave a file open.
+            getattr(tables, "close", list)()
+            raise
 
 
 class ChunkStream(Stream):

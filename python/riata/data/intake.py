@@ -8,15 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from riata.basis import Basis
+from riata.basis import Basis, linear
 from riata.basis.learning import Uses
 from riata.data.blocks import Part
 from riata.inputs import Table, read_data, read_weights
 from riata.inputs.table import refuse
-from riata.inputs.values import Kind
 from riata.inputs.vectors import GROUPINGS
 from riata.support.checks import require_choice
 from riata.support.types import Ints
+
+
+class UnexpectedHolesError(Exception):
+    """A stream that was taken to be complete has a missing number."""
 
 
 @dataclass(frozen=True)
@@ -28,9 +31,11 @@ class Intake:
     """Whether y holds labels."""
     names: Any = None
     """For the columns of an X that has none."""
+    expects_holes: bool = False
+    """Whether a stream's holes will be looked for, which takes a pass, before they are met."""
 
     def __post_init__(self) -> None:
-        require_choice("missing", self.missing, ("error", "drop"))
+        require_choice("missing", self.missing, ("impute", "error", "drop"))
 
     @property
     def picks_by_kind(self) -> bool:
@@ -49,12 +54,21 @@ class Intake:
         """The part with its weights. With `checks`, one error lists the faults of all arguments."""
         if self.missing == "drop":
             part = self._without_incomplete_rows(part)
+        if self.missing == "impute" and not (is_whole or self.expects_holes) and self.holes(part):
+            raise UnexpectedHolesError
         if checks:
             self._check(part, is_whole)
         if (given := part.vectors.get("sample_weight")) is None:
             return part
         weights = read_weights(given, part.table.n_rows, allow_zero=True)
         return replace(part, weights=part.weights * weights)
+
+    def holes(self, part: Part) -> dict[int, Ints]:
+        """Those in the columns of X that are read as numbers."""
+        is_plain = self.bases.get("X") is not None and all(map(_takes_all, self.bases["X"]))
+        return part.table.numeric_holes(
+            part.table.schema.inputs if is_plain else self._reads(part, "X")[0]
+        )
 
     def _reads(self, part: Part, role: str) -> tuple[Ints, list[int], list[int]]:
         """The columns that are read as numbers, as labels, and as labels only by their kind."""
@@ -69,6 +83,8 @@ class Intake:
     def _check(self, part: Part, is_whole: bool) -> None:
         def faults_of(role: str, table: Table) -> list[str]:
             numbers, labels, guessed = self._reads(part, role)
+            if role == "X" and self.missing == "impute":
+                table, labels = table.filled(dict.fromkeys(self.holes(part), 0.0)), []
             return table.faults(numbers, labels, guessed if is_whole else ())
 
         faults = {role: faults_of(role, own.table) for role, own in part.vectors.items() if own}
@@ -85,10 +101,10 @@ class Intake:
             holes, fills = table.holes(np.union1d(numbers, labels)), {}
             for position, rows in holes.items():
                 weights[rows] = 0
-                if table.kinds[position] == Kind.NUMBER:
+                if table.are_numeric(np.array([position]))[0]:
                     total, count = table.known_sums(position, part.weights)
                     fills[position] = total / count if count else 1.0
-            table = table.filled(fills) if fills else table.rearranged(table.schema)
+            table = table.filled(fills)
             table.is_excused = True
             return table
 
@@ -97,3 +113,7 @@ class Intake:
             for role, own in part.vectors.items()
         }
         return replace(part, table=excused("X", part.table), vectors=vectors, weights=weights)
+
+
+def _takes_all(basis: Basis) -> bool:
+    return isinstance(basis, linear) and basis.columns is None

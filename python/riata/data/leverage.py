@@ -22,7 +22,7 @@ from riata.support.types import Floats, Ints
 # On sorted rows of a block: orthonormal regressors, the effects' influences, and the residual.
 Values: TypeAlias = Callable[[Rows, Ints], Floats]
 
-_CELLS_AT_ONCE = 1 << 21
+_CELLS_AT_ONCE = 1 << 19
 _MOST_GRAM_ENTRIES = 1 << 24
 _NARROW = 16
 

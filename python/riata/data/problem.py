@@ -13,6 +13,8 @@ import numpy as np
 
 from riata import _core
 from riata.basis import Dictionary
+from riata.basis.atoms import Terms
+from riata.basis.terms import find
 from riata.data.blocks import Blocks, Dataset, T, Whole
 from riata.data.covariances import Covariances
 from riata.data.dependence import Dependence
@@ -30,6 +32,7 @@ _MOST_STREAMED_BYTES = 1 << 27
 # A task of fewer operations than this spends its time in Python, where threads only contend.
 _THREADED_WORK = 1 << 21
 _UNCOUNTED_ROWS = 1 << 31
+_FEW_FOLDS = 32
 _LEAST_CURVATURE = 1e-12
 _CANCELLATION = 1e-5
 
@@ -151,6 +154,17 @@ class Problem:
         return self.rows.whole is not None
 
     @property
+    def affords_pass(self) -> bool:
+        """Whether one more pass is cheap beside the fit. A linear stream may need only one."""
+        return self.has_all_rows or self._cells is None or self.terms.is_learnt
+
+    @property
+    def has_plain_folds(self) -> bool:
+        """Whether a few folds predict each row once, by their coefficients alone."""
+        is_partition = self.folds is not None and self.folds.is_partition
+        return is_partition and self.n_folds <= _FEW_FOLDS and not self.absorbed
+
+    @property
     def leaves_one_out(self) -> bool:
         is_partition = self.folds is not None and self.folds.is_partition
         return is_partition and self.has_all_rows and self.n_folds == self.n_rows
@@ -173,9 +187,13 @@ class Problem:
             self, terms=terms, rows=self.rows.map(methodcaller("with_terms", terms)), origin=None
         )
 
+    def with_table(self, table: Terms) -> Problem:
+        """With other terms over the same atoms."""
+        return self.with_terms(replace(self.terms, table=table))
+
     def restricted(self, terms: Ints) -> Problem:
         """The problem on some of its terms."""
-        own = self.with_terms(replace(self.terms, table=self.terms.table[terms]))
+        own = self.with_table(self.terms.table[terms])
         return replace(own, origin=(self, partial(_transformed, terms, self.y, self.n_terms)))
 
     def with_response(self, variable: Variables, loss: Loss | None = None) -> Problem:
@@ -240,6 +258,16 @@ class Problem:
         if self.rows.whole is None:
             self.read_moments()
         return Scales(*self._source().scales())
+
+    def means(self, table: Terms) -> Floats:
+        """Those of any terms over its atoms."""
+        if not len(table):
+            return np.zeros(0)
+        is_costly = not self.has_all_rows or self.n_rows * len(table) > _THREADED_WORK
+        if is_costly and self.intercept and self.terms.table.shape[1] == 1 and self._cells:
+            return self.scales.centres[find(self.terms.table, table)]
+        sums = self.with_table(table).rows.reduce(Rows.weighted_sums, add)
+        return np.asarray(sums[1:] / sums[0])
 
     def deviations(self, terms: Ints) -> Floats:
         """The standard deviations of some terms, without the work for all if they are few."""

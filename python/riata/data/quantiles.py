@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from riata.basis.statistics import Quantiles, quantile_places
+from riata.basis.cuts import Quantiles, quantile_places
 from riata.data.blocks import Blocks, Part
 from riata.data.keyed import Keyed
 from riata.support.types import Floats, Ints

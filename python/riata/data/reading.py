@@ -1,5 +1,6 @@
 """From the arguments of `fit` to a problem."""
 
+from collections.abc import Mapping
 from functools import partial
 from operator import or_
 from typing import Any
@@ -57,7 +58,7 @@ def require_absorbable(loss: Loss, absorb: Any, intercept: bool = True) -> str |
 def read_problem(
     data: Dataset,
     loss: Loss,
-    basis: Basis | None,
+    basis: Basis | str | None,
     keep: Any,
     *,
     clusters: Any = None,
@@ -65,6 +66,7 @@ def read_problem(
     extrapolate: float | None = None,
     drops_singletons: bool = False,
     may_have_no_inputs: bool = False,
+    fills: Mapping[int, float] | None = None,
 ) -> Problem:
     """Learn the terms, the classes and the groups. `clusters` is as the user gave it."""
     if not may_have_no_inputs:
@@ -77,7 +79,7 @@ def read_problem(
         loss = loss.with_classes(classes.levels[classes.has_weight])
     absorbed = labels["absorb"]
     data, dependence = read_dependence(data, clusters, labels["clusters"], absorbed)
-    dictionary = learn(basis, data.statistics(), keep)
+    dictionary = learn(basis, data.statistics(), keep, fills=fills)
     terms = TermList((("X", dictionary),), dictionary.terms)
     rows = data.map(partial(Rows.of, terms, loss, absorbed))
     if loss.needs_positive_y and not rows.reduce(_has_positive_y, or_):

@@ -24,6 +24,8 @@ from riata.losses import Loss, Squared
 from riata.support.limits import require_magnitude
 from riata.support.types import Bools, Codes, Floats, Ints
 
+_GOLDEN = (5**0.5 - 1) / 2
+
 
 @dataclass(frozen=True, eq=False)
 class TermList:
@@ -50,6 +52,18 @@ class TermList:
         """For each term: 0 if it is an indicator, 1 if it is straight, and more if it is curved."""
         growths = np.append(np.concatenate([d.atoms.growths[:-1] for _, d in self.sources]), 0)
         return np.asarray(sum(growths[atoms] for atoms in self.table.T))
+
+    @cached_property
+    def neighbourhoods(self) -> Codes | None:
+        """Among steps and ramps, a number that each term shares with its near copies."""
+        each = [dictionary.atoms for _, dictionary in self.sources]
+        if not any(atoms.is_binned.any() for atoms in each):
+            return None
+        leaders = [own.leaders + start for own, start in zip(each, self.starts, strict=False)]
+        by_atom, numbers = np.concatenate([*leaders, [-1]]).astype(np.uint32), np.uint32(0)
+        for atoms in self.table.T:
+            numbers = numbers * np.uint32(self.starts[-1] + 1) + by_atom[atoms]
+        return np.asarray(numbers)
 
     def names(self, terms: Ints) -> list[str]:
         names: list[list[str]] = []
@@ -186,6 +200,21 @@ class Rows:
         y = np.asfortranarray((residual / curvature)[:, None])
         weights = self.weights * curvature
         return replace(self, loss=Squared(), y=y, weights=weights, offset=None, curvature=curvature)
+
+    def sample(self, share: float) -> Ints:
+        """About this share of the rows with weight. Golden steps cannot match a panel's period."""
+        rows = np.flatnonzero(self.weights > 0)
+        if share >= 1:
+            return rows
+        places = np.modf(np.arange(np.ceil(share * len(rows))) * _GOLDEN)[0] * len(rows)
+        is_chosen = np.zeros(len(rows), dtype=bool)
+        is_chosen[places.astype(np.int64)] = True
+        return rows[is_chosen]
+
+    def weighted_sums(self) -> Floats:
+        """The total weight, and then the weighted sum of each term."""
+        total = self.total_weight()
+        return np.append(total, self.design.scan([self.weights])[0] + total * self.design.shifts())
 
     def total_weight(self) -> float:
         return float(self.weights.sum())

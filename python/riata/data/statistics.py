@@ -9,12 +9,13 @@ import numpy as np
 import scipy.sparse as sp
 
 from riata.basis.atoms import Atoms, Summary, Terms
-from riata.basis.statistics import Measures, Quantiles, TableStatistics
+from riata.basis.cuts import Quantiles
+from riata.basis.statistics import Found, Measures, TableStatistics
 from riata.data.blocks import Blocks, Dataset, Merge, Part, T
 from riata.data.labels import Labels, read_labels
 from riata.data.quantiles import find_quantiles
 from riata.inputs.doubts import doubt_about_factor
-from riata.inputs.levels import Level, Tally, in_order, plain_levels
+from riata.inputs.levels import Tally
 from riata.inputs.values import Kind
 from riata.support.types import Ints
 
@@ -26,7 +27,7 @@ class StreamStatistics:
         self.schema = data.layout.schemas[role]
         self.kinds = data.layout.kinds[role]
         self._parts: Blocks[Part] = data.map(partial(_as_table, role))
-        self._role = role
+        self._data, self._role = data, role
         self._labels: dict[int, Labels] = {}
 
     def validate(self, numbers: Ints, labels: Sequence[int], guessed: Sequence[int]) -> None:
@@ -50,14 +51,16 @@ class StreamStatistics:
         assert found is not None
         return found[1].summary()
 
-    def levels(self, columns: Sequence[int]) -> list[tuple[list[Level], list[Level]]]:
+    @property
+    def n_rows(self) -> int:
+        return (self._data.size or (0, 0))[1]
+
+    def levels(self, columns: Sequence[int]) -> list[Found]:
         answers = []
         for labels in self._count(columns):
-            levels = np.array([*plain_levels(labels.levels), None], dtype=object)
-            seen = np.append(labels.tally.counts, labels.n_missing) > 0
-            weighted = np.append(labels.has_weight, labels.missing_weight > 0)
-            ordered = in_order(levels[weighted].tolist(), labels.declared)
-            answers.append((ordered, levels[seen & ~weighted].tolist()))
+            is_seen = np.append(labels.tally.counts, labels.n_missing) > 0
+            weights = np.append(labels.weights, labels.missing_weight)
+            answers.append(Found.of(labels.levels, is_seen, weights, labels.declared))
         return answers
 
     def tallies(self, columns: Sequence[int]) -> list[Tally]:

@@ -77,7 +77,7 @@ class DoubleLasso(Effects):
     loss: str | Loss = "squared"
     variance: str = "auto"
     folds: Any = 5
-    basis: Basis | None = None
+    basis: Basis | str | None = None
     keep: Any = None
     effect_basis: Basis | None = None
     missing: str = "error"
@@ -217,10 +217,9 @@ class DoubleLasso(Effects):
         curve = self._intervals(contrasts, level, joint=True)
         name = table.schema.name(position)
         label = f"effect of {treatment or self.effect_names_[0]} on {self._about_['outcome']}"
-        ax = plots.plot_effect(name, values, curve[:, 0], label, ax)
+        observed = None if isinstance(values, list) else effects.known_numbers(table, position)
+        ax = plots.plot_effect(plots.Axis(name, values, observed), curve[:, 0], label, ax)
         plots.add_band(ax, values, curve[:, 1:], f"{100 * level:g}% uniform band")
-        if not isinstance(values, list):
-            plots.add_rug(ax, table.numbers([position]))
         return ax
 
     @property

@@ -75,7 +75,7 @@ class IVLasso(Effects):
     _: KW_ONLY
     alpha: float | str | Rule = "auto"
     variance: str = "auto"
-    basis: Basis | None = None
+    basis: Basis | str | None = None
     keep: Any = None
     instrument_basis: Basis | None = None
     missing: str = "error"

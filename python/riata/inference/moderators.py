@@ -14,7 +14,8 @@ from riata.data import Problem
 from riata.data.covariances import SPANNED
 from riata.data.rows import TermList
 from riata.inputs import Table
-from riata.results.effects import averaged_terms
+from riata.inputs.values import warn_of_stand_ins
+from riata.results.effects import averaged_terms, sample_of
 from riata.storage import record
 from riata.support.limits import require_memory
 from riata.support.types import Floats, Ints
@@ -58,14 +59,15 @@ class Moderators:
 
     def contrasts(self, table: Table) -> Floats:
         """For each row, what one treatment's effects are multiplied by."""
-        self.dictionary.validate(table)
+        table, stand_ins = self.dictionary.completed(table, self.factors)
+        warn_of_stand_ins(stand_ins)
         design = build_design([(table, self.dictionary.atoms)], self.factors)
         return self._with_ones(design.columns(np.arange(len(self.terms))))
 
     def mean_contrasts(self, table: Table, position: int, values: Floats | list[object]) -> Floats:
         """The mean of `contrasts` over the rows, with one column set to each of some values."""
-        self.dictionary.validate(table)
-        own, rest = averaged_terms(self.dictionary, self.factors, table, position, values)
+        table, grids = self.dictionary.completed(table, self.factors)[0], {position: values}
+        own, rest = averaged_terms(self.dictionary, self.factors, table, grids, sample_of(table))
         return self._with_ones(own.T * rest.mean(axis=1))
 
     def _with_ones(self, values: Floats) -> Floats:

@@ -22,6 +22,7 @@ from riata.inference.moderators import Moderators, as_factors
 from riata.inference.roles import require_one_role
 from riata.inference.selection import Selector, is_published, rule_of
 from riata.losses import Loss
+from riata.support.checks import require_choice
 from riata.support.types import Bools, Floats, Ints
 
 _EXTRAPOLATE = 0.5
@@ -49,7 +50,8 @@ def read_sample(
         rule_of(model.alpha).needs_all_rows(),
         in_memory_for,
     )
-    intake = Intake(model.missing, bases, loss.is_classifier)
+    missing = require_choice("missing", model.missing, ("error", "drop"))
+    intake = Intake(missing, bases, loss.is_classifier)
     data = open_data(X, given, model.n_jobs, intake, next(filter(None, needs), None))
     problem = read_problem(
         data,

@@ -19,7 +19,7 @@ from riata.losses import Squared
 from riata.results.summary import Summary
 from riata.rules.loadings import Noise
 from riata.rules.plugin import is_robust
-from riata.support.checks import require_count
+from riata.support.checks import require_choice, require_count
 from riata.support.types import Floats
 
 
@@ -64,7 +64,9 @@ def sup_score_test(
     """
     require_count("n_draws", n_draws)
     given = {"sample_weight": sample_weight, "clusters": clusters, "absorb": absorb}
-    intake = Intake(missing, {"X": recipes_of(basis, keep)})
+    intake = Intake(
+        require_choice("missing", missing, ("error", "drop")), {"X": recipes_of(basis, keep)}
+    )
     data = open_data(X, given | {"y": y}, n_jobs, intake, "sup_score_test")
     problem = read_problem(data, Squared(), basis, keep, clusters=clusters, drops_singletons=True)
     terms = Partialled(problem, problem.dictionary.kept)

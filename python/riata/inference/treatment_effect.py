@@ -63,7 +63,7 @@ class TreatmentEffect(Effects):
     estimand: str = "ate"
     _: KW_ONLY
     alpha: float | str | Rule = "auto"
-    basis: Basis | None = None
+    basis: Basis | str | None = None
     keep: Any = None
     folds: Any = 5
     repeats: int = 1

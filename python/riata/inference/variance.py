@@ -12,6 +12,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
@@ -26,7 +27,7 @@ from riata.rules.plugin import upper_quantile
 from riata.support.types import Bools, Floats, Ints
 
 VARIANCES = "auto", "hc1"
-_CELLS_AT_ONCE = 1 << 21
+_CELLS_AT_ONCE = 1 << 19
 # An effect rests on one cluster if this share of it leaves no residual, or with so few degrees.
 _MOST_UNSEEN, _FEWEST_DOF = 0.5, 0.3
 
@@ -177,15 +178,28 @@ def score_variances(
     problem: Problem, left: Variables, errors: Variables, clusters: Labels | None, lags: int
 ) -> Floats:
     """Variables by residuals: the robust variance of the mean of each product."""
-    task = partial(_products, problem.centred(left), problem.centred(errors), problem.weight)
-    return sum_squares(problem, task, column_squares, clusters, lags).reshape(len(left), -1)
+    given = problem.centred(left), problem.centred(errors), problem.weight
+    if clusters is None:
+        return problem.rows.reduce(partial(_squared_products, *given), add)
+    squares = sum_squares(problem, partial(_products, *given), column_squares, clusters, lags)
+    return squares.reshape(len(left), -1)
+
+
+def _squared_products(left: Variables, errors: Variables, weight: float, rows: Rows) -> Floats:
+    total = np.zeros((len(left), len(errors)))
+    for chosen in np.array_split(
+        np.arange(len(rows.weights)), 1 + len(rows.weights) * len(left) // _CELLS_AT_ONCE
+    ):
+        values = rows.values(left, chosen) * (rows.weights[chosen, None] / weight)
+        total += np.square(values, out=values).T @ rows.values(errors, chosen) ** 2
+    return total
 
 
 def _products(left: Variables, errors: Variables, weight: float, rows: Rows) -> Iterator[Floats]:
-    weighted = rows.values(errors) * (rows.weights / weight)[:, None]
+    weighted = rows.values(errors).T.copy() * (rows.weights / weight)
     for start in range(0, len(left), step := max(1, _CELLS_AT_ONCE // weighted.size)):
-        values = rows.values(left[start : start + step])
-        yield np.einsum("ij,ik->ijk", values, weighted).reshape(len(values), -1)
+        values = rows.values(left[start : start + step]).T.copy()
+        yield (values[:, None] * weighted).reshape(-1, values.shape[1]).T
 
 
 def _weighted(scores: Values, weight: float, rows: Rows) -> Iterator[Floats]:

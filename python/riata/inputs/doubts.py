@@ -63,7 +63,7 @@ def _doubt_about_text(tally: Tally, n_rows: int) -> str | None:
     levels = tally.levels
     if (dates := _mostly(_DATE, levels)).any():
         fault = tally.describe(dates, "dates held as text")
-        return f"{fault}: turn them into numbers, such as days since some date, {_ADVICE}"
+        return f"{fault}: parse them, as with pandas.to_datetime(format=...), {_ADVICE}"
     if len(levels) == n_rows >= _FEWEST_IDENTIFIERS:
         return f"{tally.describe(tally.counts > 0, 'unique text')}, like an id: drop it, {_ADVICE}"
     commonest: dict[str, str] = {}

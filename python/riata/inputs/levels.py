@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from riata.inputs.values import Values, describe_count, is_missing
-from riata.support.types import Bools, Ints
+from riata.support.types import Bools, Floats, Ints
 
 Level: TypeAlias = str | float | None
 
@@ -117,6 +117,17 @@ def _meaning(level: Any) -> Hashable:
     if isinstance(level, datetime.timedelta):
         return level // datetime.timedelta(microseconds=1) * 1000
     return plain_level(level)
+
+
+def to_days(levels: Values) -> Floats:
+    """Dates as days since 1970, and durations as days. Anything else is NaN."""
+    if levels.dtype.kind in "mM":
+        start = np.zeros((), dtype=levels.dtype)
+        return np.asarray((levels - start).astype("m8[us]") / np.timedelta64(1, "D"))
+    times = (_time_in(own.strip()) if isinstance(own, str) else own for own in levels.tolist())
+    kinds = datetime.date, datetime.timedelta
+    nanoseconds: list[Any] = [_meaning(own) if isinstance(own, kinds) else np.nan for own in times]
+    return np.array([own / 86_400_000_000_000 for own in nanoseconds])
 
 
 def _time_in(text: str) -> datetime.datetime | None:

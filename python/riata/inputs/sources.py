@@ -2,18 +2,25 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any, TypeAlias
 
 import narwhals.stable.v2 as nw
 import numpy as np
 import scipy.sparse as sp
-from narwhals.dependencies import get_pyarrow, is_pandas_dataframe
+from narwhals.dependencies import get_pyarrow, is_pandas_dataframe, is_pandas_series
 from numpy.typing import NDArray
 
 from riata.inputs.levels import to_labels
-from riata.inputs.values import Kind, Values, kind_of_dtype, kind_of_objects, to_numbers
+from riata.inputs.values import (
+    Kind,
+    Values,
+    kind_of_dtype,
+    kind_of_objects,
+    starts_with_dates,
+    to_numbers,
+)
 from riata.support.types import Ints
 
 Block: TypeAlias = NDArray[np.floating[Any]]
@@ -21,6 +28,8 @@ Kinds: TypeAlias = NDArray[np.int8]
 
 # From this many rows on, borrowing a frame's columns one by one is cheaper than copying them.
 _TALL = 4096
+# Whether text holds dates is judged by so many rows.
+_HEAD = 1024
 # NumPy has no such types.
 _WIDE_INTEGERS = nw.Int128, nw.UInt128
 
@@ -52,6 +61,15 @@ class Source(ABC):
         """`to_labels` of one column."""
         return to_labels(self.column(position))
 
+    def head(self, position: int) -> Values:
+        return self.column(position)[:_HEAD]
+
+    def _with_dates(self, kinds: Kinds) -> Kinds:
+        """The kinds, with ISO dates that are held as text counted as dates."""
+        for position in np.flatnonzero(kinds == Kind.TEXT).tolist():
+            kinds[position] = Kind.TIME if starts_with_dates(self.head(position)) else Kind.TEXT
+        return kinds
+
     def declared(self, position: int) -> Values | None:
         """The levels of a categorical column in their declared order, if it has such."""
         return None
@@ -74,8 +92,8 @@ class ArraySource(Source):
     @cached_property
     def kinds(self) -> Kinds:
         if self.array.dtype == object:
-            return np.array([kind_of_objects(column) for column in self.array.T], dtype=np.int8)
-        return np.full(self.shape[1], kind_of_dtype(self.array.dtype), dtype=np.int8)
+            return self._with_dates(np.array(list(map(kind_of_objects, self.array.T)), np.int8))
+        return self._with_dates(np.full(self.shape[1], kind_of_dtype(self.array.dtype), np.int8))
 
     def column(self, position: int) -> Values:
         return self.array[:, position]
@@ -180,7 +198,7 @@ class FrameSource(Source):
         kinds, self._storage = np.array(described, dtype=np.int8).reshape(-1, 2)[inverse].T
         for position in np.flatnonzero(kinds < 0).tolist():
             kinds[position] = kind_of_objects(self.column(position))
-        self._kinds: Kinds = kinds
+        self._kinds: Kinds = self._with_dates(kinds)
 
     @property
     def kinds(self) -> Kinds:
@@ -209,6 +227,9 @@ class PandasSource(FrameSource):
 
     def column(self, position: int) -> Values:
         return _from_pandas(self.frame.iloc[:, position])
+
+    def head(self, position: int) -> Values:
+        return _from_pandas(self.frame.iloc[:_HEAD, position])
 
     def labels(self, position: int) -> tuple[Ints, Values]:
         series = self.frame.iloc[:, position]
@@ -260,6 +281,10 @@ class NarwhalsSource(FrameSource):
         return (
             np.where(series.is_null().to_numpy(), np.nan, values) if series.null_count() else values
         )
+
+    def head(self, position: int) -> Values:
+        head = self.frame.get_column(self._names[position]).head(_HEAD)
+        return np.array(head.to_list(), dtype=object)
 
     def labels(self, position: int) -> tuple[Ints, Values]:
         series = self.frame.get_column(self._names[position])
@@ -330,6 +355,19 @@ def open_frame(data: object) -> Source | None:
     if isinstance(frame, nw.LazyFrame):
         raise TypeError(f"A lazy {type(data).__name__} cannot be read here: collect it first")
     return NarwhalsSource(frame) if isinstance(frame, nw.DataFrame) else None
+
+
+def open_record(data: Any) -> Source | None:
+    """The source for a dict, or for a series that is indexed by names: one row, as a rule."""
+    is_series = is_pandas_series(data) and all(isinstance(key, str) for key in data.index)
+    if not (is_series or isinstance(data, Mapping)):
+        return None
+    columns = [np.atleast_1d(np.array(value, dtype=object)) for _, value in data.items()]
+    if len({column.shape for column in columns}) != 1 or columns[0].ndim > 1:
+        raise ValueError("A dict as X must have one value, or as many values, for each column")
+    source = ArraySource(np.column_stack(columns))
+    source.names = _distinct(tuple(str(name) for name, _ in data.items()))
+    return source
 
 
 def to_array(data: Any) -> Values:

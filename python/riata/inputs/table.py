@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import zlib
 from collections.abc import Iterable, Iterator
+from datetime import timedelta
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 from riata import _core
 from riata.inputs.chunks import refuse_streamed
 from riata.inputs.doubts import doubt_about_factor
-from riata.inputs.levels import Level, Tally, plain_levels, to_labels
+from riata.inputs.levels import Level, Tally, as_objects, plain_levels, to_days, to_labels
 from riata.inputs.schema import Schema
 from riata.inputs.sources import (
     ArraySource,
@@ -24,6 +25,7 @@ from riata.inputs.sources import (
     SparseSource,
     as_block,
     open_frame,
+    open_record,
     to_array,
 )
 from riata.inputs.values import Kind, Values, describe_rows, is_missing
@@ -42,7 +44,9 @@ def read_table(X: Any) -> Table:
     if isinstance(X, Table):
         return X
     refuse_streamed(X, "X")
-    source = None if isinstance(X, np.ndarray) or sp.issparse(X) else open_frame(X)
+    source = (
+        None if isinstance(X, np.ndarray) or sp.issparse(X) else open_record(X) or open_frame(X)
+    )
     if source is None:
         matrix: Any = X if sp.issparse(X) else to_array(X)
         if matrix.ndim != 2:
@@ -82,7 +86,10 @@ class Table:
         self.threads = 1
         # Whether its missing labels lie on rows that have been dropped, and so are no fault.
         self.is_excused = False
+        # Whether these rows are to be predicted, so that a new level gets the average.
+        self.is_new = False
         self._source = source
+        self._filled_rows: dict[int, Ints] = {}
         # Where each column is in the source, or -1 if it is not there.
         self._places = np.arange(width)
         # By place in the source, and shared among rearrangements of the table:
@@ -136,6 +143,16 @@ class Table:
         for block, chosen in groups:
             numbers[:, chosen] = _take(block, self._offset[places[chosen]])
         return numbers
+
+    def column_at(self, position: int, rows: Ints) -> Floats:
+        """A numeric column on some rows."""
+        self._valid_places([position])
+        return self._loaded(position)[rows].astype(np.float64)
+
+    def has_dates(self, position: int) -> bool:
+        """Whether a column of times holds dates, rather than durations."""
+        first = as_objects(self.labels(position, allow_missing=True)[1][:1])
+        return not any(isinstance(own, timedelta) for own in first)
 
     def chunks(self, positions: Ints) -> Iterator[Floats]:
         """`numbers(positions)`, a few columns at a time."""
@@ -220,18 +237,29 @@ class Table:
     def holes(self, positions: ArrayLike) -> dict[int, Ints]:
         """The rows at which each of the given columns is missing, for those that have any."""
         positions = np.asarray(positions, dtype=np.int64)
-        self._require(positions)
-        is_number = self.kinds[positions] == Kind.NUMBER
-        numeric = positions[is_number & ~self._finite[self._places[positions]]]
-        if len(numeric):
-            self._finite[self._places[numeric]] = ~self._are_faulty(self._places[numeric])
-        found = {
-            position: np.flatnonzero(np.isnan(self._loaded(position)))
-            for position in numeric[~self._finite[self._places[numeric]]].tolist()
-        }
-        for position in positions[~is_number].tolist():
+        found = self.numeric_holes(positions)
+        for position in positions[~self.are_numeric(positions)].tolist():
             found[position] = np.flatnonzero(self.labels(position, allow_missing=True)[0] < 0)
         return {position: rows for position, rows in found.items() if len(rows)}
+
+    def numeric_holes(self, positions: Ints) -> dict[int, Ints]:
+        """As `holes`, for those of the columns that hold numbers or dates."""
+        self._require(positions)
+        numeric = positions[self.are_numeric(positions) & ~self._finite[self._places[positions]]]
+        if len(numeric):
+            self._finite[self._places[numeric]] = ~self._are_faulty(self._places[numeric])
+        faulty = numeric[~self._finite[self._places[numeric]]].tolist()
+        found = ((own, np.flatnonzero(np.isnan(self._loaded(own)))) for own in faulty)
+        return {position: rows for position, rows in found if len(rows)}
+
+    def are_numeric(self, positions: Ints) -> Bools:
+        """Only X may have dates in the place of numbers."""
+        kinds = self._source.kinds[self._places[positions]]
+        return np.asarray((kinds == Kind.NUMBER) | ((kinds == Kind.TIME) & (self.role == "X")))
+
+    def filled_rows(self, position: int) -> Ints:
+        """Where a column had holes before it was `filled`."""
+        return self._filled_rows.get(self._places[position], np.arange(0))
 
     def known_sums(self, position: int, weights: Floats) -> tuple[float, float]:
         """The weighted sum of the finite values of a column with `holes`, and their weight."""
@@ -242,6 +270,10 @@ class Table:
     def filled(self, fills: dict[int, float]) -> Table:
         """The table with these values in the `holes` of some numeric columns."""
         table, places = copy.copy(self), self._places[list(fills)]
+        if not fills:
+            return table
+        holes = (np.flatnonzero(np.isnan(self._loaded(position))) for position in fills)
+        table._filled_rows = self._filled_rows | dict(zip(places.tolist(), holes, strict=True))
         table._finite = self._finite.copy()
         if isinstance(self._source, SparseSource):
             matrix = self._source.matrix.copy()
@@ -318,7 +350,7 @@ class Table:
     def _number_faults(self, positions: Ints) -> Iterator[tuple[int, str]]:
         if not len(positions):
             return
-        numeric = self._source.kinds[self._places[positions]] == Kind.NUMBER
+        numeric = self.are_numeric(positions)
         for position in positions[~numeric].tolist():
             yield position, self._why_not_numbers(position)
         positions = positions[numeric]
@@ -350,6 +382,15 @@ class Table:
         first = levels.tolist()[codes[codes >= 0][0]]
         return f"{self.describe_rows(codes >= 0, held)} ({first!r}), where numbers are needed"
 
+    def _days(self, place: int) -> Block:
+        """A column of dates as a block of numbers."""
+        position = int(np.argmax(self._places == place))
+        codes, levels = self.labels(position, allow_missing=True)
+        if (is_odd := np.isnan(days := to_days(levels))).any():
+            fault = Tally.of(codes, levels).describe(is_odd, "a value that is no date")
+            refuse({self.role: [f"{self._subject(position)} has {fault}: parse or correct it"]})
+        return np.append(days, np.nan)[codes, None]
+
     def _are_faulty(self, places: Ints) -> Bools:
         """Load numeric columns, and flag those that hold NaN or infinity."""
         if isinstance(self._source, SparseSource):
@@ -362,8 +403,10 @@ class Table:
         wanted = np.zeros(len(self._block_of), dtype=bool)
         wanted[places] = True
         if len(unread := (wanted & (self._block_of < 0)).nonzero()[0]):
+            is_date = self._source.kinds[unread] == Kind.TIME
             with np.errstate(all="ignore"):
-                loaded = self._source.blocks(unread)
+                loaded = [] if is_date.all() else self._source.blocks(unread[~is_date])
+            loaded += [(self._days(int(own[0])), own) for own in unread[is_date, None]]
             for block, held in loaded:
                 self._block_of[held] = len(self._blocks)
                 self._offset[held] = np.arange(len(held))

@@ -1,6 +1,8 @@
 """What one column holds: its kind and its numbers."""
 
 import datetime
+import re
+import warnings
 from enum import IntEnum
 from numbers import Number
 from typing import Any, TypeAlias
@@ -23,6 +25,11 @@ class Kind(IntEnum):
     OTHER = 4
 
 
+NUMERIC = Kind.NUMBER, Kind.TIME
+_ISO_DATE = re.compile(r"\s*\d{4}-\d\d-\d\d(?:[T ]\d\d:.*|\s*)")
+_MOST_NAMED = 20
+
+
 def kind_of_dtype(dtype: np.dtype[Any]) -> Kind:
     """The kind of a NumPy dtype other than `object`."""
     if dtype.kind == "c":
@@ -42,8 +49,26 @@ def kind_of_objects(values: Values) -> Kind:
         return Kind.OTHER if imaginary else Kind.NUMBER
     if all(issubclass(held, Number | np.bool_ | str | bytes) for held in types):
         return Kind.TEXT
-    times = (datetime.date, datetime.time, datetime.timedelta)
+    times = (datetime.date, datetime.time, datetime.timedelta, np.datetime64)
     return Kind.TIME if all(issubclass(held, times) for held in types) else Kind.OTHER
+
+
+def starts_with_dates(head: Values) -> bool:
+    """Whether the first value that is not missing is an ISO date, held as text."""
+    first = next((value for value in head.tolist() if not is_missing(value)), None)
+    return isinstance(first, str) and bool(_ISO_DATE.fullmatch(first))
+
+
+def warn_of_stand_ins(counts: dict[str, int]) -> None:
+    """Say in how many rows of each column a prediction has used an average."""
+    if listed := [f"{name!r} ({n:,} row{'s' * (n != 1)})" for name, n in counts.items()]:
+        more = f" and {len(listed) - _MOST_NAMED} more" * (len(listed) > _MOST_NAMED)
+        warnings.warn(
+            f"New levels or missing values in {', '.join(listed[:_MOST_NAMED])}{more} were given "
+            "the column's average from the training rows",
+            UserWarning,
+            stacklevel=2,
+        )
 
 
 def is_missing(value: object) -> bool:

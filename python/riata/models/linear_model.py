@@ -6,60 +6,63 @@ import sys
 from collections.abc import Callable
 from functools import partial
 from operator import add
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.metrics import r2_score
-from sklearn.utils.validation import check_is_fitted
 
+from riata.basis.automatic import describe_resolution
 from riata.data import Intake, open_data
 from riata.data.blocks import Part
 from riata.data.predict import predict_on
 from riata.inputs.levels import to_labels
 from riata.inputs.values import Values
 from riata.losses import Logistic
-from riata.models.estimator import Regressor
-from riata.results import effects, plots
+from riata.models.explanation import Explained
 from riata.results.comparison import Column
-from riata.results.fitted import Caller, Fitted
+from riata.results.fitted import INTERCEPT, Caller, Fitted
+from riata.results.overview import Overview
 from riata.results.path import Path
+from riata.results.review import with_intervals, with_parts
 from riata.results.summary import Summary
 from riata.rules import Selection
-from riata.support.checks import require_count, require_number
+from riata.support.checks import require_number
 from riata.support.types import Floats
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 # scikit-learn's selectors take a smaller coefficient for 0, whatever the units of its column.
 _SELECTORS_ZERO = 1e-5
 
 
-class LinearModel(Regressor):
+class LinearModel(Explained):
     """An estimator whose result is a path of coefficients over the terms of a basis."""
 
     missing: str = "error"
     feature_names: Any = None
-    n_jobs: int | None
 
     def _store(self, selection: Selection) -> None:
-        self._fitted = Fitted.of(selection.problem, selection.path, selection.index)
+        problem, index = selection.problem, selection.index
+        model = with_parts(
+            Fitted.of(problem, selection.path, index), problem, self.missing != "error"
+        )
+        if selection.cv is not None and selection.folded is not None:
+            folds = None if selection.fold_fits is None else selection.fold_fits(index)
+            model = with_intervals(model, selection.folded, folds, selection.cv.mean[index])
+        self._fitted = model
         self._remember(selection.problem.dictionary.schema)
         if self.missing == "drop":
             self.rows_used_ = selection.problem.data.rows_with_weight()
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing != "error"
+        return tags
 
     def _state_to_save(self) -> dict[str, Any]:
         state = super()._state_to_save()
         if "loadings_" in state:
             state["loadings_"] = np.where(self.coef_ != 0, state["loadings_"], np.nan)
         return state
-
-    @property
-    def _model(self) -> Fitted:
-        if not hasattr(self, "_fitted"):
-            check_is_fitted(self)
-        return self._fitted
 
     @property
     def coef_(self) -> Floats:
@@ -109,19 +112,23 @@ class LinearModel(Regressor):
         return np.array(self._model.dictionary.renamed(input_features).names(), dtype=object)
 
     def summary(self) -> Summary:
-        """The fit and its selected terms, with no standard errors: selection would void them.
+        """The fit and what leads in it, with no standard errors: selection would void them.
 
         "standardised" is the coefficient times its term's standard deviation.
         """
         model = self._model
         columns = {
-            "term": ["(intercept)", *self.selected_],
+            "term": [INTERCEPT, *self.selected_],
             "coefficient": [self.intercept_, *model.path.row(model.index)[1].tolist()],
             "standardised": [None, *model.standardised().tolist()],
         }
         if not getattr(self, "fit_intercept", True):
             columns = {heading: values[1:] for heading, values in columns.items()}
-        return Summary(type(self).__name__, self._facts(), columns)
+        # Where each input is one term, the terms say it all.
+        is_short = len(self.selected_) == len(importances := model.importances or {})
+        shown = {} if is_short and model.dictionary.terms.shape[1] == 1 else importances
+        options = "", shown, not model.dictionary.is_automatic
+        return Overview(type(self).__name__, self._facts(), columns, *options)
 
     def _facts(self) -> dict[str, Any]:
         """What `summary` states above its table."""
@@ -133,6 +140,10 @@ class LinearModel(Regressor):
             "Terms": model.dictionary.n_terms,
             "Selected": int(path.sizes[index]),
         }
+        if model.dictionary.is_automatic:
+            facts["Resolution"] = describe_resolution(model.dictionary.atoms)
+        if fills := model.dictionary.atoms.fills:
+            facts["Numbers with holes"] = len(fills)
         if hasattr(self, "rows_used_"):
             facts["Rows dropped"] = int(np.sum(~self.rows_used_))
         if not model.loss.is_quadratic:
@@ -163,28 +174,33 @@ class LinearModel(Regressor):
         estimates: dict[str, Any] = {term: (coef, None, None) for term, coef in rows}
         return Column(None, estimates, facts | {"Observations": model.n_rows})
 
-    def plot_coefs(self, *, n_terms: int = 25, ax: Axes | None = None) -> Axes:
-        """Draw the `n_terms` largest standardised coefficients."""
-        model = self._model
-        values = model.standardised()
-        order = np.argsort(-np.abs(values), kind="stable")[: require_count("n_terms", n_terms)]
-        names = model.dictionary.names(model.path.row(model.index)[0][order])
-        return plots.plot_bars(names, values[order], len(values), ax)
+    def predict_interval(
+        self, X: Any, level: float = 0.9, *, absorb: Any = None, offset: Any = None
+    ) -> Any:
+        """A row of (low, high) for each row of X, which holds a new y with this probability.
 
-    def plot_effect(self, column: str | int, X: Any, *, ax: Axes | None = None) -> Axes:
-        """Draw the mean prediction over the rows of X, as one column is set to each of its values.
-
-        It is on the scale of the linear predictor, and leaves out fixed effects and offsets.
+        It comes from the errors on held-out folds, and is wider where those were larger.
         """
-        model, dictionary = self._model, self._model.dictionary
-        name = dictionary.schema.name(position := effects.position_of(dictionary, column))
-        table = self._align(X, dictionary.schema)
-        values = effects.values_to_try(dictionary, table, position)
-        effect = effects.mean_effect(model, table, position, values)
-        ax = plots.plot_effect(name, values, effect, f"average {model.loss.predictor}", ax)
-        if not isinstance(values, list):
-            plots.add_rug(ax, table.numbers([position]))
-        return ax
+        model = self._model
+        if model.intervals is None:
+            raise ValueError(
+                "predict_interval needs a regression whose alpha was cross-validated. A linear fit "
+                "of a stream in one pass has no held-out errors either"
+            )
+        if require_number("level", level, 0, 1, above=True) == 1:
+            raise ValueError("level must be below 1")
+        predict = partial(model.interval, level=level, caller=self._caller)
+        return predict_on(X, predict, np.zeros((0, 2)), **model.arguments(absorb, offset))
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        bundle: dict[str, str] = super()._repr_mimebundle_(**options)
+        return bundle | ({"text/html": self._repr_html_()} if "text/html" in bundle else {})
+
+    @property
+    def _repr_html_(self) -> Callable[[], str]:
+        """In a notebook, a fitted model shows its summary."""
+        unfitted: Callable[[], str] = super()._repr_html_
+        return self.summary()._repr_html_ if hasattr(self, "_fitted") else unfitted
 
     def _index_of(self, alpha: float | str | None) -> int:
         model = self._model
@@ -202,10 +218,6 @@ class LinearModel(Regressor):
                 f"{float(model.path.alphas[index])!r}. Use one of path_.alphas, or fit again"
             )
         return index
-
-    @property
-    def _caller(self) -> Caller:
-        return Caller(type(self).__name__, self.n_jobs)
 
     def _predict(
         self,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -11,19 +12,25 @@ from sklearn.utils import ClassifierTags, Tags
 from sklearn.utils.metaestimators import available_if
 
 from riata.basis import Basis
+from riata.basis.automatic import penalty_factors
 from riata.basis.dictionary import recipes_of
-from riata.data import Intake, Problem, open_data, read_problem
+from riata.data import Intake, Problem, impute, open_data, read_problem
+from riata.data.imputation import hoping_for_no_holes
 from riata.data.reading import require_absorbable
+from riata.inputs.row_numbers import warn_of_row_numbers
 from riata.inputs.values import Values
 from riata.losses import Logistic, Loss, Squared, as_loss
 from riata.losses.loss import kind_of
 from riata.models.linear_model import LinearModel
 from riata.models.term_options import read_bounds, read_factors
-from riata.rules import SIS, Rule, Selection, as_rule
+from riata.rules import CV, SIS, PlugIn, Rule, Selection, as_rule
 from riata.solvers import Paths, Request, solve
 from riata.solvers.descent import warn_if_separated
 from riata.support.checks import require_count, require_flag, require_number
 from riata.support.progress import progress_bar
+
+# With so many rows, two folds choose alpha for the automatic basis as well as five.
+_MANY_ROWS = 200_000
 
 
 def _is_classifier(model: Penalised) -> bool:
@@ -39,8 +46,10 @@ class Penalised(LinearModel):
     alpha : float, str or rule
         The strength of the penalty, or a way to choose it: `CV`, `PlugIn`, `IC`, or "cv",
         "plugin", "aic", "aicc", "bic" or "ebic".
-    basis : riata.basis expression or None
-        The terms. None is the columns, with text and categorical ones as indicators.
+    basis : "auto", riata.basis expression or None
+        The terms. None is the columns, with text and categorical ones as indicators. "auto" is a
+        curve in each column and a surface over each pair; "cv" then means five folds, or two
+        from 200,000 rows on.
     screen : SIS or None
         Fit only the terms that survive screening.
     post : bool
@@ -51,8 +60,9 @@ class Penalised(LinearModel):
         Multiplies alpha for each term. 0 is no penalty; infinity leaves the term out.
     bounds : (low, high), array of such pairs, dict by term name, or None
         Limits on the coefficients.
-    missing : "error" or "drop"
-        What to do about rows that have missing values. "drop" sets the mask `rows_used_`.
+    missing : "impute", "error" or "drop"
+        "impute" gives a hole in a number the column's mean and a term of its own, and makes a hole
+        in a factor a level. "drop" leaves out incomplete rows, and sets the mask `rows_used_`.
     extrapolate : float or None
         In `predict` and on held-out folds, each curved term is held within its training range, and
         the prediction within that of y, both widened by this share of their width on each side.
@@ -75,13 +85,13 @@ class Penalised(LinearModel):
 
     alpha: float | str | Rule = "cv"
     _: KW_ONLY
-    basis: Basis | None = None
+    basis: Basis | str | None = None
     screen: SIS | None = None
     post: bool = False
     keep: Any = None
     penalty_factor: Any = None
     bounds: Any = None
-    missing: str = "error"
+    missing: str = "impute"
     extrapolate: float | None = 0.5
     standardize: bool = True
     fit_intercept: bool = True
@@ -108,22 +118,31 @@ class Penalised(LinearModel):
         is added to the linear predictor.
         """
         self._forget()
-        rule = as_rule(self.alpha)
-        request = self._settings()
-        loss = as_loss(self._given_loss)
+        given = {"y": y, "sample_weight": sample_weight, "clusters": clusters, "absorb": absorb}
+        hoping_for_no_holes(partial(self._fit, X, given | {"offset": offset}))
+        return self
+
+    def _fit(self, X: Any, given: dict[str, Any], expects_holes: bool) -> None:
+        rule, request, loss = as_rule(self.alpha), self._settings(), as_loss(self._given_loss)
         if not isinstance(self.screen, SIS | None):
             raise ValueError(f"screen must be None or like riata.SIS(1000), not {self.screen!r}")
-        given = {"y": y, "sample_weight": sample_weight, "clusters": clusters, "absorb": absorb}
-        problem = read_for(self, X, given | {"offset": offset}, loss, rule.needs_all_rows())
-        factors = read_factors(self.penalty_factor, problem.dictionary)
-        bounds = read_bounds(self.bounds, problem.dictionary, factors)
+        problem = read_for(self, X, given, loss, rule.needs_all_rows(), expects_holes)
+        dictionary = problem.dictionary
+        factors = read_factors(self.penalty_factor, dictionary)
+        # The plug-in rule has loadings of its own.
+        if dictionary.is_automatic and not isinstance(rule, PlugIn):
+            own = penalty_factors(
+                dictionary.atoms, dictionary.terms, problem.scales.deviations[:-1]
+            )
+            factors = own if factors is None else factors * own
+            rule = CV(5 if problem.n_rows < _MANY_ROWS else 2) if self.alpha == "cv" else rule
+        bounds = read_bounds(self.bounds, dictionary, factors)
         with progress_bar(self.progress, type(self).__name__) as progress:
             request = replace(request, factors=factors, bounds=bounds, progress=progress)
             selection = self._select(rule, problem, request)
         warn_if_separated(selection.problem, selection.request, selection.path, selection.index)
         self._store(selection)
         self._report(selection)
-        return self
 
     def predict(
         self, X: Any, alpha: float | str | None = None, *, absorb: Any = None, offset: Any = None
@@ -235,7 +254,12 @@ class AnyLoss(Penalised):
 
 
 def read_for(
-    model: Any, X: Any, given: dict[str, Any], loss: Loss, in_memory_for: str | None
+    model: Any,
+    X: Any,
+    given: dict[str, Any],
+    loss: Loss,
+    in_memory_for: str | None,
+    expects_holes: bool,
 ) -> Problem:
     """The problem, under a model's `basis`, `keep`, `fit_intercept`, `extrapolate` and `n_jobs`."""
     intercept = require_flag("fit_intercept", model.fit_intercept)
@@ -244,7 +268,10 @@ def read_for(
         extrapolate = require_number("extrapolate, unless None,", extrapolate, 0)
     in_memory_for = require_absorbable(loss, given["absorb"], intercept) or in_memory_for
     bases = {"X": recipes_of(model.basis, model.keep)}
-    intake = Intake(model.missing, bases, loss.is_classifier, model.feature_names)
-    data = open_data(X, given, model.n_jobs, intake, in_memory_for)
+    intake = Intake(model.missing, bases, loss.is_classifier, model.feature_names, expects_holes)
     settings = {"clusters": given["clusters"], "intercept": intercept, "extrapolate": extrapolate}
-    return read_problem(data, loss, model.basis, model.keep, **settings)
+    data, fills = impute(open_data(X, given, model.n_jobs, intake, in_memory_for), intake)
+    problem = read_problem(data, loss, model.basis, model.keep, fills=fills, **settings)
+    if data.whole is not None and intake.picks_by_kind:
+        warn_of_row_numbers(data.whole.table, problem.dictionary.numeric)
+    return problem

@@ -1,11 +1,13 @@
 """Least squares on a subset of the terms, found greedily or exactly."""
 
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
 from numbers import Integral
 from typing import Any, Self
 
 from riata.basis import Basis
 from riata.data import Problem
+from riata.data.imputation import hoping_for_no_holes
 from riata.losses import Squared
 from riata.models.linear_model import LinearModel
 from riata.models.penalised import read_for
@@ -44,9 +46,9 @@ class SubsetModel(LinearModel):
 
     size: int | str | CV | IC = "cv"
     _: KW_ONLY
-    basis: Basis | None = None
+    basis: Basis | str | None = None
     keep: Any = None
-    missing: str = "error"
+    missing: str = "impute"
     extrapolate: float | None = 0.5
     fit_intercept: bool = True
     feature_names: Any = None
@@ -62,11 +64,14 @@ class SubsetModel(LinearModel):
         fixed effects.
         """
         self._forget()
-        rule = _read_size(self.size)
         given = {"y": y, "sample_weight": sample_weight, "clusters": clusters, "absorb": absorb}
-        penalty = Size(search=self._search())
+        hoping_for_no_holes(partial(self._fit, X, given))
+        return self
+
+    def _fit(self, X: Any, given: dict[str, Any], expects_holes: bool) -> None:
+        rule, penalty = _read_size(self.size), Size(search=self._search())
         in_memory_for = None if isinstance(rule, int) else rule.needs_all_rows()
-        problem = read_for(self, X, given, Squared(), in_memory_for)
+        problem = read_for(self, X, given, Squared(), in_memory_for, expects_holes)
         with progress_bar(self.progress, type(self).__name__) as progress:
             request = Request(
                 penalty, factors=read_factors(None, problem.dictionary), progress=progress
@@ -78,7 +83,6 @@ class SubsetModel(LinearModel):
             self.cv_ = selection.cv
         if selection.ic is not None:
             self.ic_ = selection.ic
-        return self
 
     def predict(self, X: Any, size: int | str | None = None, *, absorb: Any = None) -> Any:
         """Predict at the chosen size, or at "min", "1se" or any size on the path.

@@ -10,16 +10,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from riata.basis import Dictionary
+from riata.basis.design import build_design
 from riata.data import Problem
-from riata.inputs import Vector, read_data, read_table
+from riata.inputs import Table, Vector, read_data, read_table
 from riata.inputs.levels import as_objects, match_levels, plain_level
 from riata.inputs.product import finite_product
+from riata.inputs.values import warn_of_stand_ins
 from riata.losses import Loss
+from riata.results.intervals import Intervals
+from riata.results.parts import Measured, Parts
 from riata.results.path import Path
 from riata.storage import record
+from riata.support.limits import require_memory
 from riata.support.threads import threads_for
 from riata.support.types import Floats, Ints
 
+INTERCEPT, _FIXED_EFFECTS, _OFFSET = "(intercept)", "(fixed effects)", "(offset)"
 _NO_LIMITS = -np.inf, np.inf
 
 
@@ -42,13 +48,12 @@ class FixedEffects:
     def by_level(self, index: int) -> dict[Any, float]:
         return dict(zip(self.levels, self.effects[:, index].tolist(), strict=True))
 
-    def at(self, given: Vector, position: int, index: int) -> Floats:
-        codes, levels = given.table.labels(position)
+    def at(self, given: Vector, position: int, index: int, allows_holes: bool) -> Floats:
+        """Each row's effect, or NaN for a level that has none."""
+        codes, levels = given.table.labels(position, allow_missing=allows_holes)
         where = f"column {given.names[position]!r}" if given.is_from_x else "absorb"
-        places = match_levels(self.levels, found := as_objects(levels), where)
-        if new := [plain_level(found[code]) for code in np.flatnonzero(places < 0)]:
-            raise ValueError(f"{where} has {len(new)} level(s) with no fixed effect: {new[:10]}")
-        return np.asarray(self.effects[places, index][codes])
+        places = np.append(match_levels(self.levels, as_objects(levels), where), -1)
+        return np.asarray(np.append(self.effects[:, index], np.nan)[places][codes])
 
     def to_state(self) -> dict[str, Any]:
         return vars(self) | {"levels": list(map(plain_level, self.levels))}
@@ -70,6 +75,8 @@ class Fitted:
     ranges: Floats | None = None
     """Likewise, the training range of a straight term."""
     sum_limits: Floats | None = None
+    measured: Measured | None = None
+    intervals: Intervals | None = None
 
     @classmethod
     def of(cls, problem: Problem, path: Path, index: int) -> Fitted:
@@ -87,7 +94,7 @@ class Fitted:
             fixed_effects.append(FixedEffects(column, as_objects(factor.levels[seen]), own))
         deviations = path.known_deviations(problem.deviations)
         path = replace(path, dictionary=problem.dictionary, deviations=deviations, chosen=index)
-        limits: tuple[Floats, ...] = (np.full((len(used), 2), _NO_LIMITS),)
+        limits: tuple[Any, ...] = (np.full((len(used), 2), _NO_LIMITS),)
         if (found := problem.limits(used)) is not None:
             limits = found[0][:, :2].copy(), found[0][:, 2:].copy(), found[1]
         offset = data.has("offset"), data.layout.column("offset")
@@ -109,12 +116,33 @@ class Fitted:
         return self.path.dense(self.index)
 
     @cached_property
-    def _used(self) -> Ints:
+    def used(self) -> Ints:
+        """The terms that are selected anywhere on the path."""
         return self.path.used()
+
+    @cached_property
+    def parts(self) -> Parts:
+        if self.measured is None:
+            raise ValueError("This model was saved without the means of its terms: fit it again")
+        (terms, coefs), dictionary = self.path.row(self.index), self.dictionary
+        return Parts.of(dictionary.atoms, dictionary.terms[terms], coefs, self.measured.means)
+
+    @property
+    def ranking(self) -> Ints:
+        """The parts, from the largest if their sizes are known."""
+        sizes = None if self.measured is None else self.measured.sizes
+        return np.arange(len(self.parts.ends)) if sizes is None else (-sizes).argsort(kind="stable")
+
+    @property
+    def importances(self) -> dict[str, float] | None:
+        if self.measured is None or self.measured.sizes is None:
+            return None
+        names, sizes = self.parts.names(self.dictionary), self.measured.sizes.tolist()
+        return {names[part]: sizes[part] for part in self.ranking.tolist()}
 
     def places(self, terms: Ints) -> Ints:
         """Where some of the used terms are among them."""
-        return np.searchsorted(self._used, terms).astype(np.int64)
+        return np.searchsorted(self.used, terms).astype(np.int64)
 
     def limits_of(self, terms: Ints) -> Floats:
         """As `Variables.limits`."""
@@ -165,27 +193,78 @@ class Fitted:
     def on_table(
         self, X: Any, vectors: dict[str, Vector | None], index: int, caller: Caller
     ) -> Floats:
-        table = read_table(X).aligned(self.dictionary.schema, caller.name)
-        predictor = self.path.predictor(index)
-        terms = predictor.terms
-        table.threads = threads_for(table.n_rows * max(len(terms), table.n_columns), caller.n_jobs)
-        design = self.dictionary.design(table, terms)
+        table, added = self._read(X, vectors, index, caller)
+        out = self._sum_of_terms(table, index, added.pop(_FIXED_EFFECTS, 0))
+        return np.asarray(out + added[_OFFSET]) if added else out
+
+    def explain(self, X: Any, vectors: dict[str, Vector | None], caller: Caller) -> dict[str, Any]:
+        """The columns whose sum is the linear predictor."""
+        parts, (terms, coefs) = self.parts, self.path.row(self.index)
+        assert self.measured is not None
+        table, added = self._read(X, vectors, self.index, caller)
+        require_memory(16 * table.n_rows * len(parts.ends), "The parts of these predictions")
+        design = build_design([(table, self.dictionary.atoms)], parts.table)
         design.use_threads(table.threads)
-        out = np.full(table.n_rows, predictor.constants[0])
+        values = parts.values(design, self.limits_of(terms))
+        intercept = self.path.intercepts[self.index] + coefs @ self.measured.means[: len(terms)]
+        if self.sum_limits is not None and len(values):
+            # Where the sum has been held, each part gives up its share.
+            effects, sizes = added.get(_FIXED_EFFECTS, 0), np.abs(values)
+            excess = values.sum(axis=0) + intercept + effects
+            excess -= self._sum_of_terms(table, self.index, effects)
+            values -= sizes * (np.nan_to_num(excess) / sizes.sum(axis=0).clip(1e-300))
+        names = parts.names(self.dictionary)
+        columns = {names[part]: values[part] for part in self.ranking.tolist()}
+        return {INTERCEPT: np.full(table.n_rows, intercept), **columns, **added}
+
+    def interval(self, X: Any, level: float, caller: Caller, **given: Any) -> Floats:
+        """Rows of (low, high)."""
+        assert self.intervals is not None
+        X, vectors = read_data(X, **given)
+        table, added = self._read(X, vectors, self.index, caller)
+        linear = self._sum_of_terms(table, self.index, added.get(_FIXED_EFFECTS, 0))
+        predictions = self.loss.mean(linear + added.get(_OFFSET, 0))
+        ends = self.intervals.around(predictions, lambda k: table.numbers([k])[:, 0], level)
+        return ends.clip(0) if self.loss.needs_positive_y else ends
+
+    def _read(
+        self, X: Any, vectors: dict[str, Vector | None], index: int, caller: Caller
+    ) -> tuple[Table, dict[str, Floats]]:
+        """The table with its holes filled, and any fixed effects and offsets."""
+        table = read_table(X).aligned(self.dictionary.schema, caller.name)
+        terms, added = self.dictionary.terms[self.path.row(index)[0]], {}
+        table.threads = threads_for(table.n_rows * max(len(terms), table.n_columns), caller.n_jobs)
+        table, stand_ins = self.dictionary.completed(table, terms)
         if (levels := vectors.get("absorb")) is not None:
             if levels.table.n_columns != len(self.fixed_effects):
                 raise ValueError(
                     f"The model has {len(self.fixed_effects)} set(s) of fixed effects, but absorb "
                     f"has {levels.table.n_columns} column(s)"
                 )
-            out += sum(own.at(levels, k, index) for k, own in enumerate(self.fixed_effects))
+            added[_FIXED_EFFECTS] = np.zeros(table.n_rows)
+            for place, (own, name) in enumerate(zip(self.fixed_effects, levels.names, strict=True)):
+                effects = own.at(levels, place, index, self.dictionary.means is not None)
+                if count := int(np.isnan(effects).sum()):
+                    stand_ins[name] = count
+                # The effects have a mean of 0.
+                added[_FIXED_EFFECTS] += np.where(np.isnan(effects), 0, effects)
+        if (offsets := vectors.get("offset")) is not None:
+            added[_OFFSET] = offsets.numbers()
+        warn_of_stand_ins(stand_ins)
+        return table, added
+
+    def _sum_of_terms(self, table: Table, index: int, effects: Floats | float) -> Floats:
+        """With the intercept and the fixed effects, and within the limits."""
+        predictor = self.path.predictor(index)
+        terms, out = predictor.terms, np.full(table.n_rows, predictor.constants[0])
+        design = build_design([(table, self.dictionary.atoms)], self.dictionary.terms[terms])
+        design.use_threads(table.threads)
         limits = self.limits_of(terms)
         own = replace(
             predictor, terms=np.arange(len(terms)), limits=limits, sum_limits=self.sum_limits
         )
+        out += effects
         design.predict(own, out[:, None])
-        if (offsets := vectors.get("offset")) is not None:
-            out += offsets.numbers()
         return out
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 _LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 _MOST_LINES = 500
 _MOST_TICKS = 40
+_MOST_DOTS = 1500
 
 
 def new_axes(n_columns: int = 1, size: tuple[float, float] = (6.4, 4.2)) -> Any:
@@ -80,37 +82,86 @@ def plot_curve(
     return ax
 
 
-def plot_bars(names: Sequence[str], values: Floats, n_selected: int, ax: Axes | None) -> Axes:
-    """Standardised coefficients, the first at the top."""
+def plot_bars(
+    names: Sequence[str], values: Floats, total: tuple[int, str], label: str, ax: Axes | None
+) -> Axes:
+    """The largest of `total` things, the first at the top."""
     ax = ax or new_axes(size=(6.4, 1.4 + 0.22 * len(names)))
     places = -np.arange(len(names))
     ax.barh(places, values, color=["C0" if value > 0 else "C3" for value in values])
     ax.set_yticks(places, list(map(as_text, names)), **_LITERAL)
     ax.axvline(0, color="0.2", linewidth=0.8)
     ax.margins(y=0.02)
-    ax.set_xlabel("standardised coefficient")
-    if len(names) < n_selected:
-        ax.set_title(f"The largest {len(names)} of {n_selected:,} selected terms")
+    ax.set_xlabel(label)
+    if len(names) < total[0]:
+        ax.set_title(f"The largest {len(names)} of {total[0]:,} {total[1]}")
     elif not names:
         ax.set_title("No term is selected")
     return ax
 
 
-def plot_effect(
-    column: str, grid: Floats | list[Any], effect: Floats, label: str, ax: Axes | None
-) -> Axes:
-    """A curve over an array of numbers, or a point for each of a list of levels."""
+class Axis(NamedTuple):
+    """A column, the numbers or the list of levels that it is set to, and any numbers in X."""
+
+    name: str
+    grid: Floats | list[Any]
+    observed: Floats | None = None
+    is_dated: bool = False
+
+    @property
+    def places(self) -> Floats:
+        return np.arange(len(self.grid), dtype=float) if isinstance(self.grid, list) else self.grid
+
+    def label(self, axis: Any) -> None:
+        axis.set_label_text(as_text(self.name), **_LITERAL)
+        if self.is_dated and not isinstance(self.grid, list):
+            dates: Any = import_module("matplotlib.dates")
+
+            # matplotlib, too, counts days from 1970.
+            axis.set_major_locator(locator := dates.AutoDateLocator(minticks=3, maxticks=7))
+            axis.set_major_formatter(dates.ConciseDateFormatter(locator))
+        elif isinstance(grid := self.grid, list):
+            ticks: Ints = np.arange(0, len(grid), -(-len(grid) // _MOST_TICKS))
+            names = [as_text("<missing>" if grid[k] is None else str(grid[k])) for k in ticks]
+            is_crowded = axis.axis_name == "x" and max(map(len, names)) * len(names) > 40
+            axis.set_ticks(ticks, names, rotation=90 * is_crowded, **_LITERAL)
+
+
+def plot_effect(column: Axis, effect: Floats, label: str, ax: Axes | None) -> Axes:
+    """A curve over numbers, with a tick at each of their percentiles, or a point for each level."""
     ax = ax or new_axes()
-    if isinstance(grid, list):
-        ax.plot(effect, "o")
-        ticks: Ints = np.arange(0, len(grid), -(-len(grid) // _MOST_TICKS))
-        names = [as_text("<missing>" if grid[tick] is None else str(grid[tick])) for tick in ticks]
-        ax.set_xticks(ticks, names, rotation=90 * (sum(map(len, names)) > 50), **_LITERAL)
-        ax.set_xlim(-0.5, len(grid) - 0.5)
+    ax.plot(column.places, effect, "o" if isinstance(column.grid, list) else "-")
+    if column.observed is None:
+        ax.set_xlim(-0.5, len(effect) - 0.5)
     else:
-        ax.plot(grid, effect)
-    ax.set_xlabel(as_text(column), **_LITERAL)
+        ticks = np.quantile(column.observed, np.linspace(0, 1, 101), method="inverted_cdf")
+        ticks = ticks.clip(column.places[0], column.places[-1])
+        ax.vlines(ticks, 0, 0.03, color="0.4", linewidth=0.6, transform=ax.get_xaxis_transform())
+    column.label(ax.xaxis)
     ax.set_ylabel(as_text(label), **_LITERAL)
+    return ax
+
+
+def plot_surface(across: Axis, up: Axis, effect: Floats, label: str, ax: Axes | None) -> Axes:
+    """A heat map. Dots show where some of the rows are, if both columns are complete numbers."""
+    ax = ax or new_axes(size=(6.4, 4.8))
+    mesh = ax.pcolormesh(across.places, up.places, effect.T, shading="nearest", rasterized=True)
+    x, y = across.observed, up.observed
+    if x is not None and y is not None and len(x) == len(y):
+        step = -(-len(x) // _MOST_DOTS)
+        ax.plot(
+            x[::step],
+            y[::step],
+            ".",
+            color="white",
+            markersize=1.5,
+            alpha=0.6,
+            scalex=False,
+            scaley=False,
+        )
+    across.label(ax.xaxis)
+    up.label(ax.yaxis)
+    ax.figure.colorbar(mesh, ax=ax).set_label(as_text(label), **_LITERAL)
     return ax
 
 
@@ -145,12 +196,6 @@ def plot_overlap(name: str, shares: Floats, trim: float, ax: Axes | None) -> Axe
     ax.set_xlabel(as_text(f"propensity of {name}"), **_LITERAL)
     ax.legend(frameon=False)
     return ax
-
-
-def add_rug(ax: Axes, values: Floats) -> None:
-    """A tick at each percentile, to show where a curve rests on data."""
-    ticks = np.quantile(values, np.linspace(0, 1, 101), method="inverted_cdf")
-    ax.vlines(ticks, 0, 0.03, color="0.4", linewidth=0.6, transform=ax.get_xaxis_transform())
 
 
 def _mark(ax: Axes, alpha: float, label: str, style: str) -> Any:

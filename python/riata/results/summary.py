@@ -64,7 +64,7 @@ class Summary:
         parts = [
             # These classes stop a notebook from typesetting a name such as $a_1$.
             '<div class="tex2jax_ignore mathjax_ignore">',
-            f"<p><strong>{html.escape(self.title)}</strong></p>",
+            f"<p><strong>{html.escape(self.title)}</strong></p>" * bool(self.title),
             f"<table>{''.join(line(fact, 'td', 'll') for fact in self._facts())}</table>",
         ]
         if rows:

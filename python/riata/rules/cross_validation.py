@@ -44,9 +44,9 @@ class CV(Rule):
         require_choice("rule", self.rule, ("min", "1se"))
         alphas = self._grid()
         problem = split(problem, self.folds, self.random_state)
-        candidates = []
+        candidates, keeps = [], problem.has_plain_folds and not problem.loss.is_classifier
         for request in requests:
-            paths = solve(problem, replace(request, alphas=alphas))
+            paths = solve(problem, replace(request, alphas=alphas, keep_folds=keeps))
             if not paths.fold_weights.any():
                 raise ValueError(
                     "No fold could be scored: each has no fit, or holds out only absorbed levels "
@@ -56,6 +56,7 @@ class CV(Rule):
             chosen = curve.alpha_min if self.rule == "min" else curve.alpha_1se
             index = int(np.argmax(curve.alphas == chosen))
             selection = Selection(problem.training(None), request, paths.path, index, cv=curve)
+            selection = replace(selection, folded=problem, fold_fits=paths.fold_fits)
             candidates.append((curve.mean.min(), selection))
         return min(candidates, key=lambda candidate: candidate[0])[1]
 

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from sklearn.base import BaseEstimator
 
-from riata.data import Problem
+from riata.data import Problem, Variables
 from riata.results.curves import CriterionCurve, CVCurve
 from riata.results.path import Path
 from riata.solvers import Paths, Request
@@ -30,6 +30,9 @@ class Selection:
     cv: CVCurve | None = None
     ic: CriterionCurve | None = None
     loadings: Floats | None = None
+    folded: Problem | None = None
+    """After cross-validation, the problem with its folds, and their fits if those are known."""
+    fold_fits: Callable[[int], Variables] | None = None
 
     def settled(self, solve: Solver) -> Selection:
         """With the chosen point as a fit at that alpha alone gives it, if paths could differ."""

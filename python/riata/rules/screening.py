@@ -23,14 +23,17 @@ class SIS(BaseEstimator):
     Parameters
     ----------
     size : int or None
-        How many penalised terms survive; n / log n by default. Kept terms are extra.
-    rounds : int
+        How many penalised terms survive; n / log n by default, or n / 2 in the three rounds
+        below. Kept terms are extra.
+    rounds : int or None
         Each round takes its share of `size`, by correlation with the residuals of a lasso, tuned
-        by BIC, on the survivors so far. Later rounds find terms that matter only jointly.
+        by BIC, on the survivors so far. Later rounds find terms that matter only jointly. None is
+        one round. If `size` is None too, products get three: terms of one factor, of up to two,
+        and of any number. Otherwise near copies of the best product would fill every place.
     """
 
     size: int | None = None
-    rounds: int = 1
+    rounds: int | None = None
 
     def solve(self, solve: Solver, problem: Problem, request: Request) -> Paths:
         """Screen, then solve on the terms that survive in any fold."""
@@ -47,19 +50,25 @@ class SIS(BaseEstimator):
         return solve(problem.restricted(union), request).widened(union, problem.n_terms)
 
     def _survivors(self, problem: Problem, request: Request) -> Ints:
-        rounds = require_count("rounds", self.rounds)
+        by_degree = self.size is None and self.rounds is None and problem.terms.table.shape[1] > 1
+        rounds = 1 + 2 * by_degree if self.rounds is None else require_count("rounds", self.rounds)
+        degrees = np.count_nonzero(problem.terms.table >= 0, axis=1)
         default = int(problem.n_rows / np.log(max(problem.n_rows, 2)))
+        default = max(default, problem.n_rows // 2 * by_degree)
         size = max(default, 1) if self.size is None else require_count("size", self.size)
         factors = request.factors_of(problem.n_terms)
         deviations = problem.scales.deviations[:-1]
         low, high = request.bounds or (-np.inf, np.inf)
         chosen = (factors == 0) | (np.isfinite(factors) & ((low > 0) | (high < 0)))
         is_candidate = np.isfinite(factors) & (deviations > 0)
-        for count in np.diff(np.ceil(np.linspace(0, size, rounds + 1)).astype(int)):
+        n_free = int(chosen.sum())
+        for turn, total in enumerate(np.ceil(np.linspace(0, size, rounds + 1)[1:]).astype(int), 1):
+            count = n_free + total - int(chosen.sum())
             gradient = _gradient(problem, request, np.flatnonzero(chosen))
             # A term that its bounds hold at 0 is of no use, however well it correlates.
             gradient = np.abs(gradient) * np.where(gradient > 0, high > 0, low < 0)
-            left = np.flatnonzero(is_candidate & ~chosen)
+            is_due = degrees <= turn if by_degree and turn < rounds else True
+            left = np.flatnonzero(is_candidate & ~chosen & is_due)
             chosen[left[largest(gradient[left] / deviations[left], count)]] = True
         return np.flatnonzero(chosen)
 

@@ -16,6 +16,7 @@ _MOST_NAMED = 10
 
 
 def descend(problem: Problem, request: Request, *, warns: bool = True) -> Paths:
+    request = replace(request, neighbourhoods=problem.terms.neighbourhoods)
     answer = _core.fit_paths(problem.sources(), problem.n_folds + 1, request)
     separating = dict(answer["separating"] * warns)
     if (terms := separating.pop(problem.n_folds, None)) is not None:

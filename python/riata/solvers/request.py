@@ -5,16 +5,19 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 from sklearn.exceptions import ConvergenceWarning
 
+from riata import _core
+from riata.data import Variables
 from riata.penalties import LASSO, Penalty
 from riata.results.path import Path
 from riata.support.progress import Progress
-from riata.support.types import Floats, Ints
+from riata.support.types import Codes, Floats, Ints
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,10 @@ class Request:
     """Each fold's own factors, where they are learnt from its rows."""
     criterion: Callable[[Floats], Floats] | None = None
     """If a criterion is to choose: what it charges for each number of degrees of freedom."""
+    neighbourhoods: Codes | None = None
+    """Terms with the same number are near copies, which the path admits one at a time."""
+    keep_folds: bool = False
+    """Whether the folds' own paths are wanted, if the solver has them."""
     progress: Progress | None = None
 
     @property
@@ -89,6 +96,8 @@ class Paths:
     fold_losses: Floats
     fold_kkt: Floats
     fold_weights: Floats
+    fold_fits: Callable[[int], Variables] | None = None
+    """At a point of the path, the linear predictor of each fold, if those were kept."""
 
     @classmethod
     def of(cls, path: Path, folds: Sequence[Fold] = ()) -> Paths:
@@ -98,18 +107,18 @@ class Paths:
 
     @classmethod
     def from_native(cls, answer: dict[str, Any], n_terms: int) -> Paths:
-        alphas = answer["alphas"]
-        arrays = (answer["coefs"], answer["terms"], answer["starts"])
+        alphas, arrays = answer["alphas"], (answer["coefs"], answer["terms"], answer["starts"])
         names = "intercepts", "losses", "kkt", "iterations", "saturated"
-        path = Path(
-            alphas, sp.csr_array(arrays, (len(alphas), n_terms)), *(answer[name] for name in names)
-        )
+        coefs = sp.csr_array(arrays, (len(alphas), n_terms))
+        path = Path(alphas, coefs, *(answer[name] for name in names))
         path = replace(path, deviations=answer["deviations"] if len(answer["deviations"]) else None)
-        return cls(path, answer["fold_losses"], answer["fold_kkt"], answer["fold_weights"])
+        folds = partial(_fold_fits, answer["folds"], n_terms) if answer.get("folds") else None
+        return cls(path, answer["fold_losses"], answer["fold_kkt"], answer["fold_weights"], folds)
 
     def widened(self, terms: Ints, n_terms: int) -> Paths:
         """The paths of a problem that was restricted to `terms`, over all terms."""
-        return replace(self, path=self.path.widened(terms, n_terms))
+        folds = None if self.fold_fits is None else partial(_widened, self.fold_fits, terms)
+        return replace(self, path=self.path.widened(terms, n_terms), fold_fits=folds)
 
     def warn_if_unconverged(self, tol: float) -> None:
         kkt = np.concatenate([self.fold_kkt, self.path.kkt[None]])
@@ -124,3 +133,13 @@ class Paths:
             ConvergenceWarning,
             stacklevel=2,
         )
+
+
+def _fold_fits(folds: _core.FoldPaths, n_terms: int, index: int) -> Variables:
+    terms, coefs, intercepts = folds.at(index, n_terms)
+    return replace(Variables.of(terms, coefs), constants=intercepts)
+
+
+def _widened(fits: Callable[[int], Variables], terms: Ints, index: int) -> Variables:
+    own = fits(index)
+    return replace(own, terms=terms[own.terms])

@@ -145,7 +145,7 @@ impl Block {
             return Err(PyValueError::new_err("rows must be sorted and distinct"));
         }
         let execution = self.design().execution(variables.terms.len());
-        let values = execution.run(py, || variables.on(&block).values_in_parallel(&rows))?;
+        let values = execution.run(py, || variables.on(&block).values(&rows))?;
         matrix(py, values, [rows.len(), variables.count()])
     }
 

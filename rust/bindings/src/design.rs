@@ -8,7 +8,9 @@ use numpy::{
 };
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use riata_core::design::{self, Atoms, Block, Growth, Order, Pass, SparseColumns, Values};
+use riata_core::design::{
+    self, Atoms, Block, CodedColumn, Growth, Order, Pass, SparseColumns, Values,
+};
 use riata_core::runtime::{self, memory};
 
 use crate::arrays::{Given, Index, Matrix, Variables, Vector, lend};
@@ -79,6 +81,7 @@ impl Design {
         n_rows: usize,
         dense: Vec<DenseBlock>,
         sparse: Option<SparseArrays>,
+        coded: Vec<(PyReadonlyArray1<u8>, PyReadonlyArray2<f64>)>,
         terms: PyReadonlyArray2<i32>,
         growths: Given<u8>,
     ) -> PyResult<Self> {
@@ -90,10 +93,16 @@ impl Design {
             columns.rows = bytemuck::cast_slice(lend(rows, &mut owners)?);
             columns.values = lend(values, &mut owners)?;
         }
-        if !terms.is_c_contiguous() {
-            return Err(PyValueError::new_err("the table of terms must be C-contiguous"));
+        if !(terms.is_c_contiguous() && coded.iter().all(|own| own.1.is_c_contiguous())) {
+            return Err(PyValueError::new_err("tables must be C-contiguous"));
         }
-        let atoms = Atoms::new(n_rows, blocks, columns).map_err(exception)?;
+        let mut binned = Vec::new();
+        for (codes, tables) in &coded {
+            let (codes, n_bins) = (lend(codes, &mut owners)?, tables.shape()[1]);
+            binned.push(CodedColumn { codes, n_bins, tables: lend(tables, &mut owners)? });
+        }
+        let atoms = Atoms::new(n_rows, blocks, columns).and_then(|own| own.with_coded(&binned));
+        let atoms = atoms.map_err(exception)?;
         let table = bytemuck::cast_slice(terms.as_slice()?);
         let inner = design::Design::new(atoms, table, terms.shape()[1]).map_err(exception)?;
         let growth = |&code: &u8| {
@@ -192,6 +201,27 @@ impl Design {
         Ok(PyArray1::from_vec(py, squares))
     }
 
+    fn mean_sizes<'py>(
+        &self,
+        py: Python<'py>,
+        sample: (Index, Given),
+        coefs: Given,
+        ends: Index,
+        constants: Given,
+    ) -> PyResult<Vector<'py>> {
+        let (rows, weights) = sample;
+        let rows = Vec::from_iter(rows.below(self.n_rows())?.into_iter().map(|row| row as u32));
+        let (weights, coefs) = (self.by_row(&weights)?, coefs.as_slice()?);
+        let ends = ends.below(self.n_terms().min(coefs.len()) + 1)?;
+        if !(rows.is_sorted_by(|a, b| a < b) && ends.is_sorted()) {
+            return Err(PyValueError::new_err("rows and ends must be sorted"));
+        }
+        let ranges = [0].iter().chain(&ends).zip(&ends).map(|(&start, &end)| start..end);
+        let parts: Vec<_> = ranges.zip(constants.as_slice()?.iter().copied()).collect();
+        let job = || self.inner.mean_sizes((&rows, weights), coefs, &parts);
+        Ok(PyArray1::from_vec(py, self.execution(self.n_terms()).run(py, job)?))
+    }
+
     fn predict(
         &self,
         py: Python,
@@ -207,4 +237,16 @@ impl Design {
         self.execution(own.terms.len())
             .run(py, || self.inner.predict(&rows, terms, &own.limits, out))
     }
+}
+
+#[pyfunction]
+pub fn bin_codes<'py>(
+    py: Python<'py>,
+    values: Given,
+    cuts: Given,
+    threads: usize,
+) -> PyResult<Vector<'py, u8>> {
+    let (values, cuts) = (values.as_slice()?, cuts.as_slice()?);
+    let execution = Execution { threads, work: 8 * values.len(), progress: None };
+    Ok(PyArray1::from_vec(py, execution.run(py, || design::bin_codes(values, cuts))?))
 }

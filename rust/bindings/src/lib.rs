@@ -15,7 +15,7 @@ mod _core {
     #[pymodule_export]
     use crate::block::{Answers, Block, Questions, inverse_link};
     #[pymodule_export]
-    use crate::design::Design;
+    use crate::design::{Design, bin_codes};
     #[pymodule_export]
     use crate::execute::{count_cores, has_memory};
     #[pymodule_export]
@@ -23,7 +23,7 @@ mod _core {
     #[pymodule_export]
     use crate::matrices::{cluster_scores, multiply, non_finite_columns, pivoted_cholesky};
     #[pymodule_export]
-    use crate::paths::fit_paths;
+    use crate::paths::{FoldPaths, fit_paths};
     #[pymodule_export]
     use crate::source::{Cells, Effects, Source};
     #[pymodule_export]

@@ -1,15 +1,15 @@
 //! Paths and cross-validation.
 
 use numpy::PyArray1;
-use pyo3::exceptions::PyValueError;
+use pyo3::exceptions::{PyIndexError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use riata_core::data::Solution;
+use riata_core::data::{Solution, predictors};
 use riata_core::penalty::{Fused, Groups, Penalty, Shape, TermOptions};
 use riata_core::select::{self, Grid, Job, Outcome};
 use riata_core::solver::Settings;
 
-use crate::arrays::{Given, matrix, optional};
+use crate::arrays::{Given, Matrix, Vector, matrix, optional};
 use crate::source::{Source, run};
 
 /// About the least work in a path, in passes over the design.
@@ -54,6 +54,8 @@ pub struct Request<'py> {
     factors: Option<Given<'py>>,
     bounds: Option<(Given<'py>, Given<'py>)>,
     fold_factors: Vec<Given<'py>>,
+    neighbourhoods: Option<Given<'py, u32>>,
+    keep_folds: bool,
     progress: Option<Py<PyAny>>,
 }
 
@@ -65,7 +67,13 @@ pub fn fit_paths<'py>(
     request: Request,
 ) -> PyResult<Bound<'py, PyDict>> {
     let Request {
-        square_root, standardize, post, tol: tolerance, max_iter: max_iterations, ..
+        square_root,
+        standardize,
+        post,
+        keep_folds,
+        tol: tolerance,
+        max_iter: max_iterations,
+        ..
     } = request;
     let (penalty, fold_factors) = (request.penalty.penalty()?, request.fold_factors.iter());
     let fold_factors = fold_factors.map(Given::as_slice).collect::<Result<Vec<_>, _>>()?;
@@ -73,17 +81,42 @@ pub fn fit_paths<'py>(
         Some((low, high)) => Some((low.as_slice()?, high.as_slice()?)),
         None => None,
     };
-    let options = TermOptions { factors: optional(&request.factors)?, bounds, standardize };
+    let (factors, neighbourhoods) =
+        (optional(&request.factors)?, optional(&request.neighbourhoods)?);
+    let options = TermOptions { factors, bounds, standardize, neighbourhoods };
     let automatic = Grid::Automatic { max_terms: request.max_terms.unwrap_or(usize::MAX) };
     let grid = optional(&request.alphas)?.map_or(automatic, Grid::Given);
     let settings = Settings { square_root, post, tolerance, max_iterations };
     let work = (PASSES_IN_PATH * n_samples, request.progress.as_ref());
     let outcome = run(py, &Vec::from_iter(sources.iter().map(Bound::get)), work, |sources| {
-        let job =
-            Job { options, fold_factors: &fold_factors, settings, grid, ..Job::new(&*penalty) };
+        let (penalty, fold_factors) = (&*penalty, &fold_factors[..]);
+        let job = Job { penalty, options, fold_factors, settings, grid, keep_folds };
         select::fit_paths(&sources, &job)
     })?;
-    report(py, &outcome)
+    let answer = report(py, &outcome)?;
+    let paths: Vec<_> = outcome.folds.into_iter().map(|fold| fold.solutions).collect();
+    answer.set_item("folds", (keep_folds && !paths.is_empty()).then_some(FoldPaths(paths)))?;
+    Ok(answer)
+}
+
+/// The folds' solutions, of which Python will want only those at one alpha.
+#[pyclass(frozen, module = "riata._core")]
+pub struct FoldPaths(Vec<Vec<Solution>>);
+
+#[pymethods]
+impl FoldPaths {
+    fn at<'py>(
+        &self,
+        py: Python<'py>,
+        index: usize,
+        n_terms: usize,
+    ) -> PyResult<(Vector<'py, i64>, Matrix<'py>, Vector<'py>)> {
+        let solutions: Option<Vec<_>> = self.0.iter().map(|own| own.get(index).cloned()).collect();
+        let own = predictors(&solutions.ok_or(PyIndexError::new_err("no such alpha"))?, n_terms);
+        let terms = PyArray1::from_iter(py, own.terms.iter().map(|term| term.index as i64));
+        let coefs = matrix(py, own.coefs.unwrap_or_default(), [own.terms.len(), self.0.len()])?;
+        Ok((terms, coefs, PyArray1::from_vec(py, own.constants)))
+    }
 }
 
 pub fn report<'py>(

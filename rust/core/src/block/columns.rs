@@ -122,7 +122,7 @@ impl<'a> Columns<'a> {
     fn between_sparse(&self, few: &[usize], many: &[usize], weights: &[f64]) -> Mat<f64> {
         let nonzeros = |&slot: &usize| match self.get(slot).column {
             Column::Sparse { rows, values } => (rows, values),
-            Column::Dense(_) => unreachable!("only sparse slots are passed"),
+            _ => unreachable!("only sparse slots are passed"),
         };
         let [new, all] = [few, many].map(|slots| slots.iter().map(nonzeros).collect::<Vec<_>>());
         let (mut out, total) = (sparse_cross(&new, &all, weights), sum(weights));

@@ -134,14 +134,6 @@ impl Reader<'_> {
         Ok(values)
     }
 
-    pub fn values_in_parallel(&self, rows: &[u32]) -> Result<Vec<f64>> {
-        let (count, size) = (self.variables.count(), 8 * self.stretch());
-        let mut values = crate::runtime::memory::filled(0.0, rows.len() * count, "Predictions")?;
-        let parts = rows.chunks(size).zip(values.chunks_mut(size * count.max(1)));
-        crate::runtime::map(parts, |(rows, out)| self.read(rows, out, count))?;
-        Ok(values)
-    }
-
     /// How many rows to read at a time.
     pub fn stretch(&self) -> usize {
         (BUFFER_SIZE / self.variables.count().max(1)).max(64)

@@ -2,6 +2,8 @@
 //! the gradient at which it would enter. Single precision is enough to pick the terms that deserve
 //! an exact look, and halves the memory of the only arrays that grow with all the terms.
 
+use rustc_hash::FxHashMap;
+
 use super::Standardisation;
 use crate::Result;
 use crate::linalg::vectorised;
@@ -155,7 +157,7 @@ impl Screen {
         if alpha == self.alpha {
             return Vec::new();
         }
-        best(self.expected(penalty, alpha, LIKELY_SHARE, 2.0), limit)
+        best(spread_out(penalty, self.expected(penalty, alpha, LIKELY_SHARE, 2.0)), limit)
     }
 
     /// The terms whose gradient is expected to reach `share` of its entry by `alpha`, on a line that
@@ -180,8 +182,17 @@ impl Screen {
         penalty: &TermPenalty,
         mut doubtful: Vec<(f32, usize)>,
         (limit, at_once): (usize, usize),
-        exact: impl Fn(&[usize]) -> Result<Vec<f64>>,
+        exact: &impl Fn(&[usize]) -> Result<Vec<f64>>,
     ) -> Result<Check> {
+        if doubtful.len() > at_once && penalty.options.neighbourhoods.is_some() {
+            let mut leaders = spread_out(penalty, doubtful.clone());
+            leaders.sort_unstable_by(by_score);
+            leaders.truncate(at_once);
+            let check = self.check(penalty, leaders, (limit, at_once), exact)?;
+            if !check.violators.is_empty() {
+                return Ok(check);
+            }
+        }
         if doubtful.len() > at_once {
             doubtful.sort_unstable_by(by_score);
         }
@@ -196,7 +207,8 @@ impl Screen {
             violation = violations.iter().copied().fold(violation, f64::max);
             if violation > 0.5 {
                 let scored = violations.iter().map(|&own| own as f32).zip(terms);
-                let violators = best(scored.filter(|pair| pair.0 > 0.0).collect(), limit);
+                let scored = scored.filter(|pair| pair.0 > 0.0).collect();
+                let violators = best(spread_out(penalty, scored), limit);
                 return Ok(Check { violation, violators });
             }
         }
@@ -215,7 +227,7 @@ impl Screen {
         self.observe(gradient);
         let doubtful = self.doubtful(penalty, 0.0, usize::MAX).unwrap_or_default();
         let exact = |terms: &[usize]| Ok(terms.iter().map(|&term| gradient[term]).collect());
-        self.check(penalty, doubtful, (limit, limit), exact)
+        self.check(penalty, doubtful, (limit, limit), &exact)
     }
 
     /// The largest gradient that a term's bounds let it follow, as a multiple of its entry.
@@ -289,6 +301,17 @@ impl Screen {
         );
         (found.len() <= limit).then_some(found)
     }
+}
+
+/// The best term of each neighbourhood.
+pub fn spread_out(penalty: &TermPenalty, scored: Vec<(f32, usize)>) -> Vec<(f32, usize)> {
+    let Some(numbers) = penalty.options.neighbourhoods else { return scored };
+    let mut leaders = FxHashMap::default();
+    for own in scored {
+        let leader = leaders.entry(numbers[own.1 % numbers.len()]).or_insert(own);
+        *leader = std::cmp::min_by(*leader, own, by_score);
+    }
+    leaders.into_values().collect()
 }
 
 /// The terms with the highest scores, at most `limit` of them, in the order of the terms.

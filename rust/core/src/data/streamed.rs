@@ -8,7 +8,7 @@ use std::sync::Arc;
 use faer::{Mat, MatRef};
 
 use super::from_moments::quadratic_loss;
-use super::screen::{Screen, best};
+use super::screen::{Screen, best, spread_out};
 use super::{Check, Data, FixedEffects, Pass, Source, Standardisation, Survey, Trial};
 use crate::Result;
 use crate::block::{Answer, Model, Question, Subset, Variables};
@@ -275,7 +275,7 @@ impl Data for Streamed<'_> {
         }
         let share = if penalty.n_terms() <= FREELY_ADMITTED { 0.0 } else { LIKELY_SHARE };
         let expected = self.screen.expected(penalty, alpha, share, 2.0 * self.lookahead as f64);
-        best(expected, limit.max(FREELY_ADMITTED))
+        best(spread_out(penalty, expected), limit.max(FREELY_ADMITTED))
     }
 
     async fn check(

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use super::Column;
+use super::coded::{CodedAtom, CodedColumn};
 use crate::Result;
 use crate::error::ensure;
 use crate::linalg::vectorised;
@@ -100,7 +101,7 @@ pub(super) fn gallop(rows: &[u32], row: u32) -> usize {
     rows[..rows.len().min(reach)].partition_point(|&ahead| ahead < row)
 }
 
-/// Dense atoms come first, block by block; sparse ones follow.
+/// Dense atoms come first, block by block; sparse ones follow, and then coded ones.
 pub struct Atoms<'a> {
     pub(super) n_rows: usize,
     pub(super) blocks: Vec<Block<'a>>,
@@ -109,6 +110,7 @@ pub struct Atoms<'a> {
     /// Contiguous copies of the columns that are read again and again, where a block has none.
     copies: Vec<OnceLock<Box<[f64]>>>,
     sparse: SparseColumns<'a>,
+    pub(super) coded: Vec<CodedAtom<'a>>,
 }
 
 impl<'a> Atoms<'a> {
@@ -128,7 +130,16 @@ impl<'a> Atoms<'a> {
         });
         ensure(well_formed && sparse.rows.len() == sparse.values.len(), "malformed sparse atoms")?;
         let copies = vec![OnceLock::new(); places.len()];
-        Ok(Self { n_rows, blocks, places, copies, sparse })
+        Ok(Self { n_rows, blocks, places, copies, sparse, coded: Vec::new() })
+    }
+
+    pub fn with_coded(self, columns: &[CodedColumn<'a>]) -> Result<Self> {
+        Ok(Self { coded: CodedAtom::all_of(columns, self.n_rows)?, ..self })
+    }
+
+    #[inline(always)]
+    pub(super) fn first_coded(&self) -> usize {
+        self.n_dense() + self.n_sparse()
     }
 
     pub(super) fn n_dense(&self) -> usize {
@@ -182,6 +193,9 @@ impl<'a> Atoms<'a> {
         out: &mut [f64],
         merge: impl Fn(f64, f64) -> f64,
     ) {
+        if let Some(place) = (atom as usize).checked_sub(self.first_coded()) {
+            return self.coded[place].read(rows, out, merge);
+        }
         match self.locate(atom) {
             (values, first, 1) => with_values!(values, values => vectorised(
                 #[inline(always)]
@@ -203,6 +217,13 @@ impl<'a> Atoms<'a> {
         out: &mut [f64],
         merge: impl Fn(f64, f64) -> f64,
     ) {
+        if let Some(place) = (atom as usize).checked_sub(self.first_coded()) {
+            let atom = &self.coded[place];
+            return out
+                .iter_mut()
+                .zip(rows)
+                .for_each(|(out, row)| *out = merge(*out, atom.at(row)));
+        }
         let (values, first, step) = self.locate(atom);
         with_values!(values, values => {
             for (out, row) in out.iter_mut().zip(rows) {

@@ -6,15 +6,19 @@ use std::ops::Range;
 use faer::{Mat, MatRef};
 use smallvec::SmallVec;
 
+use super::coded::{Coded, Surfaces};
+use super::histograms::sums_of;
 use crate::Result;
-use crate::linalg::add_product;
 use crate::linalg::vector::{self, centred_dot, gather_dot, scatter_add, update};
+use crate::linalg::{Lanes, Wide, add_product};
 use crate::runtime::{self, pieces, task_size};
 
 const ROWS_AT_ONCE: usize = 512;
 const COLUMNS_AT_ONCE: usize = 48;
 /// With fewer vectors than this, dot products beat a matrix product.
 const VECTORS_FOR_PRODUCT: usize = 3;
+/// Against many vectors, a histogram costs as much as this many terms of a matrix product.
+const TERMS_PER_HISTOGRAM: usize = 3;
 
 #[derive(Clone)]
 pub enum Column<'a> {
@@ -24,6 +28,7 @@ pub enum Column<'a> {
         rows: &'a [u32],
         values: &'a [f64],
     },
+    Coded(Coded<'a>),
 }
 
 /// `column - centre`
@@ -83,6 +88,7 @@ impl<'a> Centred<'a> {
                 let first = whole.centred_dot(0.0, weights);
                 first + whole.centred_dot(first, weights)
             }
+            Column::Coded(term) => coded_dot(term, weights),
         };
         Self { column, centre }
     }
@@ -90,18 +96,26 @@ impl<'a> Centred<'a> {
     /// `out[:] = self`
     pub fn fill(&self, out: &mut [f64]) {
         match &self.column {
-            Column::Dense(_) => self.fill_dense(0..out.len(), out, &mut Vec::new()),
             Column::Sparse { rows, values } => {
                 out.fill(-self.centre);
                 scatter_add(out, 1.0, rows, values);
             }
+            _ => self.fill_dense(0..out.len(), out, &mut Vec::new()),
         }
     }
 
     fn fill_dense(&self, rows: Range<usize>, out: &mut [f64], scratch: &mut Vec<f64>) {
-        if let Column::Dense(atoms) = &self.column {
-            let centre = self.centre;
-            Part::of(atoms, rows, scratch).merge_into(out, move |_, value| value - centre);
+        let centre = self.centre;
+        match &self.column {
+            Column::Dense(atoms) => {
+                Part::of(atoms, rows, scratch).merge_into(out, move |_, value| value - centre);
+            }
+            Column::Coded(Coded(only, None)) => only.read(rows, out, move |_, a| a - centre),
+            Column::Coded(Coded(first, Some(second))) => {
+                first.read(rows.clone(), out, |_, a| a);
+                second.read(rows, out, move |a, b| a * b - centre);
+            }
+            Column::Sparse { .. } => {}
         }
     }
 
@@ -114,8 +128,35 @@ impl<'a> Centred<'a> {
         match &self.column {
             Column::Dense(atoms) => atoms[0].len(),
             Column::Sparse { rows, .. } => rows.len(),
+            Column::Coded(term) => term.0.codes.len(),
         }
     }
+}
+
+fn coded_dot(term: &Coded, vector: &[f64]) -> f64 {
+    let mut buffer = [0.0; ROWS_AT_ONCE];
+    let of_block = |rows: Range<usize>| {
+        term.fill(rows.clone(), &mut buffer[..rows.len()]);
+        vector::dot(&buffer[..rows.len()], &vector[rows])
+    };
+    pieces(vector.len(), ROWS_AT_ONCE).map(of_block).sum()
+}
+
+/// The slots and terms of the coded columns of which at least `fewest` gain from a histogram.
+fn by_histogram<'a, 'c: 'a>(
+    columns: impl Iterator<Item = &'a Centred<'c>>,
+    fewest: usize,
+) -> (Vec<usize>, Vec<Coded<'c>>) {
+    let coded = |(slot, centred): (usize, &Centred<'c>)| match centred.column {
+        Column::Coded(term) => Some((slot, term)),
+        _ => None,
+    };
+    let mut all: Vec<_> = columns.enumerate().filter_map(coded).collect();
+    all.sort_unstable_by_key(|(slot, term)| (term.key(), *slot));
+    let gains = |alike: &&[(usize, Coded)]| {
+        alike.len() >= fewest && alike[0].1.prefers_cells(alike.len(), alike[0].1.0.codes.len())
+    };
+    all.chunk_by(|a, b| a.1.key() == b.1.key()).filter(gains).flatten().copied().unzip()
 }
 
 /// Products share their atoms, and gain from short blocks. Stored columns stream best in long ones.
@@ -132,7 +173,7 @@ fn block_height(columns: &[Centred]) -> usize {
 /// `out[:] = columns @ coefs`
 pub fn combine(columns: &[Centred], coefs: &[f64], out: &mut [f64]) -> Result<()> {
     let (mut stored, mut products) = (Vec::with_capacity(coefs.len()), Vec::new());
-    let mut constant = 0.0;
+    let (mut constant, mut coded) = (0.0, Vec::new());
     out.fill(0.0);
     for (centred, &coef) in columns.iter().zip(coefs).filter(|pair| *pair.1 != 0.0) {
         match &centred.column {
@@ -142,15 +183,20 @@ pub fn combine(columns: &[Centred], coefs: &[f64], out: &mut [f64]) -> Result<()
                 scatter_add(out, coef, rows, values);
                 constant -= coef * centred.centre;
             }
+            Column::Coded(term) => {
+                coded.push((*term, coef));
+                constant -= coef * centred.centre;
+            }
         }
     }
-    let height = block_height(columns);
-    let size = task_size(stored.len() + products.len()).next_multiple_of(height);
+    let (height, surfaces) = (block_height(columns), Surfaces::new(coded, out.len()));
+    let size = task_size(stored.len() + products.len() + surfaces.cost()).next_multiple_of(height);
     runtime::map(out.chunks_mut(size).enumerate(), |(task, out)| {
         let mut scratch = Vec::new();
         for (block, out) in out.chunks_mut(height).enumerate() {
             let start = task * size + block * height;
             update(out, [], move |out, []| out + constant);
+            surfaces.add_to(start..start + out.len(), out, &mut scratch);
             // Four streams at a time draw more from memory than one.
             for &[a, b, c, d] in stored.as_chunks().0 {
                 let parts = [a, b, c, d].map(|(atoms, ..)| &atoms[0][start..]);
@@ -172,8 +218,13 @@ pub fn combine(columns: &[Centred], coefs: &[f64], out: &mut [f64]) -> Result<()
 /// `columns.T @ vector`, given `total = vector.sum()`.
 pub fn dots(columns: &[Centred], vector: &[f64], total: f64) -> Result<Vec<f64>> {
     let (mut out, mut dense) = (vec![0.0; columns.len()], Vec::with_capacity(columns.len()));
-    for (slot, centred) in columns.iter().enumerate() {
+    let ((slots, terms), mut is_done) = (by_histogram(columns.iter(), 2), vec![false; out.len()]);
+    for (&slot, sum) in slots.iter().zip(sums_of(&terms, vector)?) {
+        (out[slot], is_done[slot]) = (sum - columns[slot].centre * total, true);
+    }
+    for (slot, centred) in columns.iter().enumerate().filter(|e| !is_done[e.0]) {
         match &centred.column {
+            Column::Coded(term) => out[slot] = coded_dot(term, vector) - centred.centre * total,
             Column::Dense(atoms) => dense.push((slot, atoms, centred.centre)),
             Column::Sparse { rows, values } => {
                 out[slot] = gather_dot(rows, values, vector) - centred.centre * total;
@@ -205,9 +256,21 @@ pub fn dots(columns: &[Centred], vector: &[f64], total: f64) -> Result<Vec<f64>>
 
 /// `vectors @ columns`
 pub fn cross(columns: &[&Centred], vectors: &[&[f64]]) -> Result<Mat<f64>> {
-    let is_dense = |&slot: &usize| matches!(columns[slot].column, Column::Dense(_));
     let mut out = Mat::zeros(vectors.len(), columns.len());
-    let (dense, mut singly): (Vec<_>, Vec<_>) = (0..columns.len()).partition(is_dense);
+    let (slots, terms) = by_histogram(columns.iter().copied(), TERMS_PER_HISTOGRAM);
+    let (mut is_left, mut rows) = (vec![true; columns.len()], Vec::new());
+    slots.iter().for_each(|&slot| is_left[slot] = false);
+    for some in pieces(vectors.len(), Wide::COUNT).filter(|_| !slots.is_empty()) {
+        Wide::interleave(&vectors[some.clone()], &mut rows);
+        let totals: Vec<f64> = vectors[some.clone()].iter().map(|own| vector::sum(own)).collect();
+        for (&slot, sums) in slots.iter().zip(sums_of(&terms, &rows)?) {
+            for ((index, sum), total) in some.clone().zip(sums.0).zip(&totals) {
+                out[(index, slot)] = sum - columns[slot].centre * total;
+            }
+        }
+    }
+    let left = (0..columns.len()).filter(|&slot| is_left[slot]);
+    let (mut singly, dense): (Vec<_>, Vec<_>) = left.partition(|&slot| columns[slot].is_sparse());
     if vectors.len() < VECTORS_FOR_PRODUCT {
         singly.extend(&dense);
     } else {

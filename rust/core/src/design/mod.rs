@@ -2,11 +2,14 @@
 //! needs from it. Nothing outside this module sees how the data is stored.
 
 mod atoms;
+mod coded;
 mod column;
 mod grouped;
 mod halves;
+mod histograms;
 mod limits;
 mod merged;
+mod parts;
 mod predict;
 mod products;
 mod rows;
@@ -18,6 +21,7 @@ mod whole;
 use std::sync::OnceLock;
 
 pub use atoms::{Atoms, Block, Nonzeros, Order, SparseColumns, Values};
+pub use coded::{CodedColumn, bin_codes};
 pub use column::{Centred, Column, combine, cross, dots};
 pub use limits::{Growth, Limits};
 pub use predict::Term;
@@ -52,11 +56,15 @@ impl<'a> Design<'a> {
         let max_degree = max_degree.max(1);
         let mut sorted = reserved(table.len(), "The table of terms")?;
         sorted.extend_from_slice(table);
-        let known = |&atom: &u32| (atom as usize) < atoms.n_dense() + atoms.n_sparse();
+        let known = |&atom: &u32| (atom as usize) < atoms.first_coded() + atoms.coded.len();
+        let is_coded =
+            |atom: &u32| (atoms.first_coded()..NO_ATOM as usize).contains(&(*atom as usize));
         for term in sorted.chunks_mut(max_degree) {
             term.sort_unstable();
             let valid = known(&term[0]) && term.iter().all(|atom| known(atom) || *atom == NO_ATOM);
             ensure(valid, "a term names an atom that does not exist")?;
+            let is_pair = is_coded(&term[0]) && term.get(2).is_none_or(|&atom| atom == NO_ATOM);
+            ensure(is_pair || !term.iter().any(is_coded), "coded atoms go alone or in pairs")?;
         }
         let (plan, sparse_products) = Default::default();
         Ok(Self { atoms, table: sorted, max_degree, growths: Vec::new(), plan, sparse_products })
@@ -82,12 +90,27 @@ impl<'a> Design<'a> {
 
     #[inline]
     pub fn is_sparse(&self, term: usize) -> bool {
-        self.atoms_of(term).last().is_some_and(|&atom| atom as usize >= self.atoms.n_dense())
+        let sparse = self.atoms.n_dense()..self.atoms.first_coded();
+        self.atoms_of(term).last().is_some_and(|&atom| sparse.contains(&(atom as usize)))
+    }
+
+    #[inline]
+    fn is_coded(&self, term: usize) -> bool {
+        self.table[term * self.max_degree] as usize >= self.atoms.first_coded()
+    }
+
+    #[inline(always)]
+    fn coded(&self, term: usize) -> coded::Coded<'_> {
+        let (atoms, first) =
+            (&self.table[term * self.max_degree..][..self.max_degree], self.atoms.first_coded());
+        let second = atoms.get(1).and_then(|&atom| self.atoms.coded.get(atom as usize - first));
+        coded::Coded(&self.atoms.coded[atoms[0] as usize - first], second)
     }
 
     /// A term in the form that suits repeated use. What it takes to build that form is kept.
     pub fn column(&self, term: usize) -> Column<'_> {
         match *self.atoms_of(term) {
+            _ if self.is_coded(term) => Column::Coded(self.coded(term)),
             ref atoms if !self.is_sparse(term) => {
                 Column::Dense(atoms.iter().map(|&atom| self.atoms.dense(atom)).collect())
             }
@@ -113,7 +136,8 @@ impl<'a> Design<'a> {
             let n_copies = dense.iter().filter(|&&atom| self.atoms.needs_copy(atom)).count();
             8 * self.n_rows() * n_copies + 12 * shortest.unwrap_or(0)
         };
-        require(terms.iter().map(of_term).sum(), "Copies of the columns in use")
+        let copied = terms.iter().filter(|&&term| !self.is_coded(term));
+        require(copied.map(of_term).sum(), "Copies of the columns in use")
     }
 
     /// `out[:] = Z[:, term]`

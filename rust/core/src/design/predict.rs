@@ -6,6 +6,7 @@
 use faer::{MatMut, MatRef};
 use serde::{Deserialize, Serialize};
 
+use super::coded::Surfaces;
 use super::{Column, Design, Limits};
 use crate::Result;
 use crate::linalg::add_product;
@@ -13,6 +14,7 @@ use crate::linalg::vector::{add_scaled, update};
 use crate::runtime::{self, task_size};
 
 const BUFFER_SIZE: usize = 1 << 16;
+const ROWS_AT_ONCE: usize = 8192;
 
 /// A term as a prediction uses it: held within `limits`, and then less `centre`.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -45,6 +47,9 @@ impl Design<'_> {
         }
         let with_coefs = terms.iter().zip(coefs.chunks(out.len() / rows.len()));
         let (sparse, dense): (Vec<_>, Vec<_>) = with_coefs.partition(|e| self.is_sparse(e.0.index));
+        let is_bounded = |term: &Term| self.is_coded(term.index) && term.limits == Limits::NONE;
+        let (coded, dense): (Vec<_>, Vec<_>) = dense.into_iter().partition(|e| is_bounded(e.0));
+        self.add_coded(rows, &coded, out)?;
         if !dense.is_empty() {
             let terms: Vec<Term> = dense.iter().map(|entry| *entry.0).collect();
             let coefs: Vec<f64> = dense.iter().flat_map(|entry| entry.1).copied().collect();
@@ -53,6 +58,22 @@ impl Design<'_> {
         self.add_sparse(rows, &sparse, out);
         if !limits.is_empty() {
             self.hold_sums(rows, (terms, coefs), limits, out);
+        }
+        Ok(())
+    }
+
+    fn add_coded(&self, rows: &[u32], terms: &[(&Term, &[f64])], out: &mut [f64]) -> Result<()> {
+        let n_sums = out.len() / rows.len();
+        for sum in (0..n_sums).filter(|_| !terms.is_empty()) {
+            let own = terms.iter().map(|(term, coefs)| (self.coded(term.index), coefs[sum]));
+            let surfaces = Surfaces::new(own.collect(), rows.len());
+            let centre: f64 = terms.iter().map(|(term, coefs)| term.centre * coefs[sum]).sum();
+            let size = task_size(surfaces.cost()).max(ROWS_AT_ONCE);
+            runtime::map(rows.chunks(size).zip(out.chunks_mut(size * n_sums)), |(rows, out)| {
+                surfaces.add_at(rows, &mut out[sum..], n_sums);
+                out[sum..].iter_mut().step_by(n_sums).for_each(|out| *out -= centre);
+                Ok(())
+            })?;
         }
         Ok(())
     }

@@ -30,7 +30,9 @@ impl RowReader<'_> {
         }
         let mut column = vec![0.0; rows.len()];
         for &(position, term) in &self.others {
-            if let ([atom], false) = (self.design.atoms_of(term), self.design.is_sparse(term)) {
+            if let [atom] = self.design.atoms_of(term)
+                && (*atom as usize) < atoms.n_dense()
+            {
                 let (values, first, step) = atoms.locate(*atom);
                 let places = out[position..].iter_mut().step_by(stride).zip(rows);
                 with_values!(values, values => places.for_each(|(out, &row)| *out = widen(values[first + row as usize * step])));

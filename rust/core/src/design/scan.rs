@@ -1,5 +1,6 @@
 //! The scan: every term against a few vectors. A plan gives each term to the kernel that suits it.
 
+use super::histograms::CodedTerms;
 use super::products::Products;
 use super::sparse::SparseTerms;
 use super::stored::StoredTerms;
@@ -27,6 +28,7 @@ pub(super) struct Plan {
     stored: StoredTerms,
     products: Products,
     sparse: SparseTerms,
+    coded: CodedTerms,
     shifts: Vec<f64>,
 }
 
@@ -34,8 +36,10 @@ impl Design<'_> {
     fn plan(&self) -> &Plan {
         self.plan.get_or_init(|| {
             let (mut stored, mut products, mut sparse) = (Vec::new(), Vec::new(), Vec::new());
+            let mut coded = Vec::new();
             for term in 0..self.n_terms() {
                 match self.atoms_of(term).len() {
+                    _ if self.is_coded(term) => coded.push(term as u32),
                     _ if self.is_sparse(term) => sparse.push(term as u32),
                     1 => stored.push(term as u32),
                     _ => products.push(term as u32),
@@ -44,7 +48,8 @@ impl Design<'_> {
             let (products, scattered) = Products::new(self, &products);
             let mut shifts = vec![0.0; self.n_terms()];
             let stored = StoredTerms::new(self, stored, scattered, &mut shifts);
-            Plan { stored, products, sparse: SparseTerms::new(self, &sparse), shifts }
+            let (sparse, coded) = (SparseTerms::new(self, &sparse), CodedTerms::new(self, coded));
+            Plan { stored, products, sparse, coded, shifts }
         })
     }
 
@@ -72,6 +77,7 @@ impl Design<'_> {
         for (vector, out) in vectors.iter().zip(out.iter_mut()) {
             plan.products.scan(self, vector, pass, out)?;
         }
+        plan.coded.scan(self, vectors, pass == Pass::Squares, out)?;
         plan.sparse.scan(self, vectors, pass == Pass::Squares, out)
     }
 
@@ -104,7 +110,8 @@ impl Design<'_> {
         if self.scan_is_arithmetic() {
             return dense_terms / 32;
         }
-        if !self.scan_is_traffic() && dense_terms < FEW_TERMS {
+        let is_by_histograms = 2 * self.plan().coded.terms.len() > self.n_terms();
+        if is_by_histograms || (!self.scan_is_traffic() && dense_terms < FEW_TERMS) {
             return 0;
         }
         let by_row = self.atoms.blocks.iter().any(|block| block.order == Order::ByRow);

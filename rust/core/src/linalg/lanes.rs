@@ -152,6 +152,10 @@ pub trait Lanes:
     /// Lays vectors side by side, one to a lane.
     fn interleave(vectors: &[&[f64]], out: &mut Vec<Self>) {
         out.resize(vectors[0].len(), Self::default());
+        if let Ok(all) = <[&[f64]; 8]>::try_from(vectors) {
+            let all = all.map(|vector| &vector[..out.len()]);
+            return (0..out.len()).for_each(|row| out[row] = Self::from_fn(|k| all[k][row]));
+        }
         for (block, rows) in out.chunks_mut(256).enumerate() {
             for (lane, vector) in vectors.iter().enumerate() {
                 for (row, &value) in rows.iter_mut().zip(&vector[block * 256..]) {

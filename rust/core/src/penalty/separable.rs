@@ -11,8 +11,8 @@
 use super::conjugate::Conjugate;
 use super::{Coordinate, Minimiser, Penalty, Piece, Point, Shape, Slots, Task, Ties};
 use crate::Result;
-use crate::linalg::vector::{add_scaled, dot};
-use crate::linalg::{Cholesky, Gram};
+use crate::linalg::vector::{add_scaled, dot, largest};
+use crate::linalg::{Cholesky, DEPENDENT, Gram};
 use crate::runtime::checkpoint;
 
 /// A coefficient stays at 0 while its violation is under this share of the tolerance. Thus the
@@ -20,9 +20,17 @@ use crate::runtime::checkpoint;
 pub(super) const ENTRY_SHARE: f64 = 0.25;
 /// A face counts as solved at this share of the tolerance.
 const FACE_SHARE: f64 = 0.2;
+/// Below this share of the tolerance, two ways to write one fit cost the same.
+const LEVEL_SHARE: f64 = 1e-6;
+/// With more slots than this, a Newton step costs less than the trades that it avoids.
+const COSTLY_TRADES: usize = 500;
 const STEPS_PER_FACE: usize = 25;
 /// The error in an entry of the Gram matrix. No less curvature than this can be believed.
 pub(super) const GRAM_ROUNDING: f64 = 1e-14;
+/// In a dependence among terms, a smaller share of the largest coefficient is rounding.
+const NEGLIGIBLE: f64 = 1e-9;
+/// A product with the whole Gram matrix costs as much as one column for each so many slots.
+const SLOTS_PER_COLUMN: usize = 16;
 
 impl Penalty for Shape {
     fn shape(&self) -> Shape {
@@ -43,8 +51,16 @@ impl Penalty for Shape {
     }
 
     fn minimiser(&self) -> Box<dyn Minimiser> {
-        let (factor, ridges) = Default::default();
-        Box::new(Newton { shape: *self, factor, ridges, stale_steps: 0, has_met_saddle: false })
+        let (factor, ridges, start, stale_steps) = Default::default();
+        Box::new(Newton {
+            shape: *self,
+            factor,
+            ridges,
+            stale_steps,
+            has_met_saddle: false,
+            has_traded: false,
+            start,
+        })
     }
 }
 
@@ -108,14 +124,23 @@ struct Newton {
     stale_steps: usize,
     /// Whether a face has had no factor with the penalty's negative curvature in it.
     has_met_saddle: bool,
+    /// Whether some terms have been found to depend on others.
+    has_traded: bool,
+    /// The coefficients when this minimisation began.
+    start: Vec<f64>,
 }
 
 impl Minimiser for Newton {
     fn minimise(&mut self, gram: &Gram, task: Task, (coefs, gradient): Point) -> Result<usize> {
         let (model, Task { goal, budget, .. }) = (&Model::new(self.shape, task.slots), task);
         let mut iterations = 0;
+        coefs[..].clone_into(&mut self.start);
+        if self.has_traded && self.shape.is_convex() && coefs.len() > COSTLY_TRADES {
+            // Off the face's minimum, a sweep would let in terms that only repeat its members.
+            iterations += self.solve_face(gram, model, (coefs, gradient), goal, 1)?;
+        }
         loop {
-            self.sweep(gram, model, (coefs, gradient));
+            self.sweep(gram, model, (coefs, gradient), ENTRY_SHARE * (2.0 * goal).min(1.0));
             iterations += 1;
             let steps = STEPS_PER_FACE.min(budget.saturating_sub(iterations));
             iterations +=
@@ -128,13 +153,13 @@ impl Minimiser for Newton {
 }
 
 impl Newton {
-    fn sweep(&self, gram: &Gram, model: &Model, (coefs, gradient): Point) {
+    fn sweep(&self, gram: &Gram, model: &Model, (coefs, gradient): Point, least: f64) {
         gram.sweep(
             gradient,
             #[inline(always)]
             |slot, gradient, diagonal| {
                 let coef = coefs[slot];
-                if (coef == 0.0 && model.slot_violation(slot, 0.0, gradient) <= ENTRY_SHARE)
+                if (coef == 0.0 && model.slot_violation(slot, 0.0, gradient) <= least)
                     || diagonal <= 0.0
                 {
                     return 0.0;
@@ -159,12 +184,15 @@ impl Newton {
         let mut conjugate = None;
         for step in 0..steps {
             checkpoint()?;
-            let mut reduced = model.reduced_gradient(coefs, gradient);
-            let mut slots = reduced.iter().zip(model.tolerances);
-            if step > 0 && slots.all(|(reduced, allowed)| reduced.abs() <= goal * allowed) {
-                return Ok(step);
+            let mut reduced = Vec::new();
+            if step > 0 {
+                reduced = model.reduced_gradient(coefs, gradient);
+                let mut slots = reduced.iter().zip(model.tolerances);
+                if slots.all(|(reduced, allowed)| reduced.abs() <= goal * allowed) {
+                    return Ok(step);
+                }
             }
-            if self.update_factor(gram, model, (coefs, gradient))? {
+            if self.update_factor(gram, model, (coefs, gradient))? || step == 0 {
                 (conjugate, reduced) = (None, model.reduced_gradient(coefs, gradient));
             }
             self.stale_steps += usize::from(conjugate.is_some());
@@ -204,19 +232,23 @@ impl Newton {
             self.clear();
             return self.update_factor(gram, model, (coefs, gradient));
         }
-        let mut has_dropped = false;
-        while let Some(slot) = dependent.pop() {
-            // Once a member has left, the slot may have become independent.
-            while model.is_free(slot, coefs[slot])
-                && !(has_dropped && self.enter(gram, model, coefs, &[slot])?.is_empty())
-            {
-                checkpoint()?;
-                self.trade(gram, model, (coefs, gradient), slot);
-                if !self.drop_fixed(model, coefs)? {
-                    break;
+        while !dependent.is_empty() {
+            let (mut has_dropped, mut waiting) = (false, Vec::new());
+            self.has_traded = true;
+            while let Some(slot) = dependent.pop() {
+                if !model.is_free(slot, coefs[slot]) {
+                    continue;
                 }
-                has_dropped = true;
+                checkpoint()?;
+                // Once a member has left, a slot may have become independent.
+                let has_traded = self.trade(gram, model, (coefs, gradient), slot, has_dropped);
+                let has_left = has_traded && self.drop_fixed(model, coefs)?;
+                has_dropped |= has_left;
+                if (has_left || !has_traded) && model.is_free(slot, coefs[slot]) {
+                    waiting.push(slot);
+                }
             }
+            dependent = self.enter(gram, model, coefs, &waiting)?;
         }
         Ok(dropped || !entrants.is_empty())
     }
@@ -271,22 +303,33 @@ impl Newton {
     }
 
     /// `slot` depends on the factor's members, so some direction leaves the fit as it is. Follows
-    /// it downhill to a kink or, if it is level, until the slot's own coefficient is 0.
-    fn trade(&self, gram: &Gram, model: &Model, (coefs, gradient): Point, slot: usize) {
+    /// it downhill to a kink or, if it is level, until the slot's own coefficient is 0. Returns
+    /// whether it did, which with `checks` it does only if the slot still depends on them.
+    fn trade(&self, gram: &Gram, model: &Model, point: Point, slot: usize, checks: bool) -> bool {
+        let (coefs, gradient) = point;
         let mut column = vec![0.0; coefs.len()];
         gram.subtract_column(&mut column, 1.0, slot);
         let mut direction = self.factor.solve(&column);
         direction[slot] = 1.0;
-        let descent = dot(&direction, &model.reduced_gradient(coefs, gradient));
         let pivot = -dot(&direction, &column);
+        if checks && pivot > DEPENDENT * gram.get(slot, slot) {
+            return false;
+        }
+        let least = NEGLIGIBLE * largest(&direction).min(1.0);
+        direction.iter_mut().filter(|own| own.abs() < least).for_each(|own| *own = 0.0);
+        let descent = dot(&direction, &model.reduced_gradient(coefs, gradient));
         let rounding = GRAM_ROUNDING
             * gram.get(slot, slot)
             * direction.iter().zip(&*coefs).map(|(d, coef)| (d * coef).abs()).sum::<f64>();
+        // Undoing an entry may cost a little. Any other step uphill could outweigh all the gains.
+        let is_penalised = model.piece(slot, coefs[slot], true).slope(coefs[slot].abs()) > 0.0;
+        let share = if is_penalised && self.start[slot] != 0.0 { LEVEL_SHARE } else { FACE_SHARE };
         let is_level =
-            (descent + pivot * coefs[slot]).abs() <= FACE_SHARE * model.tolerances[slot] + rounding;
+            (descent + pivot * coefs[slot]).abs() <= share * model.tolerances[slot] + rounding;
         let sign = if is_level { -coefs[slot].signum() } else { descent.signum() };
         direction.iter_mut().for_each(|change| *change *= sign);
         self.search(gram, model, (coefs, gradient), direction, is_level.then_some(slot));
+        true
     }
 
     /// Minimises along `direction`, leaving each coefficient behind at the kink that it meets.
@@ -301,9 +344,14 @@ impl Newton {
         leaving: Option<usize>,
     ) -> bool {
         let (coefs, gradient) = point;
-        let mut image = gram.multiply(&direction);
         let mut moving: Vec<usize> = (0..coefs.len()).collect();
         moving.retain(|&slot| direction[slot] != 0.0);
+        let mut image = vec![0.0; coefs.len()];
+        if moving.len() * SLOTS_PER_COLUMN < coefs.len() {
+            moving.iter().for_each(|&k| gram.subtract_column(&mut image, -direction[k], k));
+        } else {
+            image = gram.multiply(&direction);
+        }
         let mut bent = false;
         for _ in 0..=3 * moving.len() {
             let least = GRAM_ROUNDING * dot(&direction, &direction) * gram.get(0, 0);

@@ -49,6 +49,8 @@ pub struct TermOptions<'a> {
     pub bounds: Option<(&'a [f64], &'a [f64])>,
     /// Whether the penalty acts on each coefficient times its term's standard deviation.
     pub standardize: bool,
+    /// Terms with the same number are near copies, of which a round admits only the best.
+    pub neighbourhoods: Option<&'a [u32]>,
 }
 
 /// A gradient may miss by `share` of the gradient at which its term enters, which has the units of

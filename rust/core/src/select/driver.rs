@@ -1,7 +1,7 @@
 //! Runs the paths on all rows and on each fold, in parallel batches.
 
 use super::batch::Batch;
-use super::grid::{AutomaticGrid, Curve, STRIDE, Verdict, promising};
+use super::grid::{AutomaticGrid, Curve, Verdict, promising};
 use super::{Grid, Job, Outcome, Track};
 use crate::data::{InMemory, Sample, Source};
 use crate::error::ensure;
@@ -35,7 +35,8 @@ fn validate(samples: &[Sample], job: &Job) -> Result<()> {
     let by_term = [job.options.factors, low, high].into_iter().flatten();
     let has_all = by_term.chain(job.fold_factors.iter().copied()).all(|own| own.len() == n_coefs);
     let has_groups = !matches!(job.penalty.ties(), Ties::Groups(own) if own.n_terms() != n_coefs);
-    ensure(has_all && has_groups, "each term needs a factor, bounds and a group")?;
+    let has_numbers = job.options.neighbourhoods.is_none_or(|own| own.len() == source.n_terms);
+    ensure(has_all && has_groups && has_numbers, "each term needs a factor, bounds and a group")?;
     ensure(
         [0, samples.len() - 1].contains(&job.fold_factors.len()),
         "each fold needs its factors",
@@ -116,12 +117,13 @@ fn solve_automatic<'a>(
         max_terms,
         is_convex: job.penalty.shape().is_convex(),
         is_quadratic: source.loss.is_quadratic(),
+        has_near_copies: job.options.neighbourhoods.is_some(),
     };
     let (mut alphas, mut n_solved, mut goal) = (grid.alphas(), 0, f64::INFINITY);
-    for stride in runtime::pieces(alphas.len(), STRIDE) {
+    for stride in runtime::pieces(alphas.len(), grid.stride()) {
         if stride.end > n_solved {
-            let next =
-                &alphas[n_solved..alphas.len().min(n_solved + source.alphas_at_once(STRIDE))];
+            let next = &alphas
+                [n_solved..alphas.len().min(n_solved + source.alphas_at_once(grid.stride()))];
             n_solved += next.len();
             runtime::expect_steps(n_solved.max(100) * samples.len());
             runtime::map(&mut batches, |batch| batch.advance(next))?;

@@ -7,8 +7,7 @@
 use super::Track;
 use crate::solver::NON_CONVEX_STEP;
 
-/// An automatic grid may end after each so many alphas.
-pub const STRIDE: usize = 5;
+const STRIDE: usize = 5;
 /// It takes this many steps to fall by a factor of 100 with more terms than rows, else of 10,000.
 const STEPS: f64 = 99.0;
 /// Below this share of the largest alpha, gradients are lost in rounding.
@@ -22,6 +21,12 @@ const FALL: (usize, f64) = (8, 1e-4);
 const SCOUTS_STEP: f64 = 0.7;
 /// Scouts report a loss that has turned down by the first share, to within the second of the best.
 const PROMISING: (f64, f64) = (0.01, 0.1);
+/// Among near copies, the step of the grid, and a rise of the loss that ends it.
+const LONG_STEP: f64 = 0.8;
+const CLEAR_RISE: f64 = 1.03;
+/// Below each size, such a grid ends once so many steps have not gained this share of the loss.
+const PATIENCE: [(usize, usize, f64); 4] =
+    [(40, 6, 2e-4), (150, 3, 2e-4), (600, 2, 5e-4), (usize::MAX, 1, 1.5e-3)];
 
 #[derive(Clone, Copy)]
 pub enum Grid<'a> {
@@ -56,9 +61,9 @@ pub fn argmin(values: &[f64]) -> usize {
     (0..values.len()).reduce(|best, k| if values[k] < values[best] { k } else { best }).unwrap_or(0)
 }
 
-fn is_falling(losses: &[f64]) -> bool {
-    let (earlier, recent) = losses.split_at(losses.len().saturating_sub(FALL.0));
-    earlier.is_empty() || recent[argmin(recent)] < (1.0 - FALL.1) * earlier[argmin(earlier)]
+fn is_falling(losses: &[f64], (steps, share): (usize, f64)) -> bool {
+    let (earlier, recent) = losses.split_at(losses.len().saturating_sub(steps));
+    earlier.is_empty() || recent[argmin(recent)] < (1.0 - share) * earlier[argmin(earlier)]
 }
 
 pub enum Verdict {
@@ -75,6 +80,9 @@ pub struct AutomaticGrid {
     pub max_terms: usize,
     pub is_convex: bool,
     pub is_quadratic: bool,
+    /// Whether terms are steps and ramps. Their held-out loss has one broad minimum, and each alpha
+    /// past it costs more than all before.
+    pub has_near_copies: bool,
 }
 
 impl AutomaticGrid {
@@ -87,9 +95,18 @@ impl AutomaticGrid {
         self.by_shape(1e-4, 1e-2)
     }
 
+    /// The grid may end after each so many alphas.
+    pub fn stride(&self) -> usize {
+        if self.has_near_copies { 1 } else { STRIDE }
+    }
+
     /// Every alpha that the grid may come to. A non-convex fit gets the steps of its warm starts.
     pub fn alphas(&self) -> Vec<f64> {
-        let ratio = if self.is_convex { self.span().powf(STEPS.recip()) } else { NON_CONVEX_STEP };
+        let ratio = match (self.is_convex, self.has_near_copies) {
+            (false, _) => NON_CONVEX_STEP,
+            (true, true) => LONG_STEP,
+            (true, false) => self.span().powf(STEPS.recip()),
+        };
         let steps = LEAST_ALPHA_SHARE.log(ratio) as usize;
         let count = if self.alpha_max > 0.0 { steps.next_multiple_of(STRIDE) } else { 1 };
         (0..count).map(|index| self.alpha_max * ratio.powf(index as f64)).collect()
@@ -112,7 +129,14 @@ impl AutomaticGrid {
         if last.saturated || size > self.max_terms || is_exact || is_saturated {
             return Verdict::Complete;
         }
-        if alpha > goal || is_falling(&losses) {
+        if self.has_near_copies && has_folds {
+            // A small model costs little, so its loss gets every chance to turn down again.
+            let patience = PATIENCE.iter().find(|own| size < own.0).unwrap_or(&PATIENCE[0]);
+            let has_risen = losses[count - 1] > CLEAR_RISE * losses[best] && best + 2 < count;
+            let goes_on = !has_risen && is_falling(&losses, (patience.1, patience.2));
+            return if goes_on { Verdict::Continue } else { Verdict::Complete };
+        }
+        if alpha > goal || is_falling(&losses, FALL) {
             return Verdict::Continue;
         }
         // As a share of the least loss, a rise can be squared without overflow.

@@ -17,6 +17,8 @@ const MOST_HALVINGS: usize = 40;
 const UNCHECKED_STEPS: usize = 100;
 /// A new Hessian costs about as much as a step for each so many slots.
 const SLOTS_PER_STEP: usize = 40;
+/// The same for steps and ramps, whose gradients come from histograms.
+const BINNED_SLOTS_PER_STEP: usize = 8;
 
 pub struct Hessian<D: Data> {
     at: Option<D::Curvature>,
@@ -39,9 +41,11 @@ impl<D: Data> WorkingSet<'_, D> {
     pub async fn solve(&mut self, data: &mut D, may_sweep: bool) -> Result<f64> {
         let (is_quadratic, shape) =
             (data.standardisation().is_quadratic, self.penalty.penalty.shape());
-        // Residual updates know a coefficient's penalty by alpha times its factor alone.
+        // Residual updates know a coefficient's penalty by alpha times its factor alone, and
+        // they crawl among near copies.
         let may_sweep = may_sweep
             && matches!(self.penalty.penalty.ties(), Ties::None)
+            && self.penalty.options.neighbourhoods.is_none()
             && !matches!(shape, Shape::Lava { .. })
             && (is_quadratic || shape.is_convex());
         let mut violation = if is_quadratic { f64::INFINITY } else { self.violation(data) };
@@ -49,6 +53,8 @@ impl<D: Data> WorkingSet<'_, D> {
             // Which local minimum is reached must not depend on how stale the Hessian is.
             self.forget_hessian();
         }
+        let is_binned = self.penalty.options.neighbourhoods.is_some();
+        let slots_per_step = if is_binned { BINNED_SLOTS_PER_STEP } else { SLOTS_PER_STEP };
         let mut steps = 0;
         while violation > 1.0 && !self.is_exhausted() {
             if may_sweep && self.step_by_sweeps(data).await? {
@@ -64,7 +70,7 @@ impl<D: Data> WorkingSet<'_, D> {
                 steps += 1;
                 self.hessian.stale_steps += usize::from(steps > 2);
                 let is_slow = !is_whole || (steps > 2 && violation > 0.9 * before);
-                if is_slow || self.hessian.stale_steps > self.coefs.len() / SLOTS_PER_STEP {
+                if is_slow || self.hessian.stale_steps > self.coefs.len() / slots_per_step {
                     self.forget_hessian();
                 }
             }

@@ -242,6 +242,7 @@ fn check_paths(recipe: &Recipe, options: Options) -> TestCaseResult {
             Grid::Given(&[1.0, 0.3, 0.25, 0.01])
         },
         options: TermOptions {
+            neighbourhoods: None,
             factors: options.has_factors.then_some(&problem.factors),
             bounds: options.has_bounds.then_some((&problem.bounds.0, &problem.bounds.1)),
             standardize: options.standardize,

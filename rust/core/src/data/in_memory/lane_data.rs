@@ -31,7 +31,7 @@ impl<'a> Columns<'a> {
                 self.values.extend(values);
                 Stored::Sparse(self.rows.len() - rows.len()..self.rows.len())
             }
-            Column::Dense(_) => {
+            _ => {
                 self.all_rows.extend(self.all_rows.len() as u32..centred.length() as u32);
                 Stored::Dense(Box::new(centred.clone()))
             }

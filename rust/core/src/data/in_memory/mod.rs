@@ -428,6 +428,6 @@ impl Data for InMemory<'_> {
             None => gradient_of(self.block, scales, is_centred, &residual, terms),
         };
         let sizes = (limit, limit.max(self.doubt_limit));
-        Ok(vec![self.screen.check(penalty, doubtful.unwrap_or_default(), sizes, exact)?])
+        Ok(vec![self.screen.check(penalty, doubtful.unwrap_or_default(), sizes, &exact)?])
     }
 }
