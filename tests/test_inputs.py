@@ -323,7 +323,9 @@ def test_the_schema_is_remembered(name):
     assert_allclose([outcome(model, table[row : row + 1])[0] for row in (0, 7)], batch[[0, 7]])
     with pytest.raises(ValueError, match="is missing"):
         model.predict(table.add_prefix("other "))
-    if name not in ("SmoothingSpline", "splines", "pieces", "CellMeans"):
+    if name not in ("SmoothingSpline", "CellMeans") and "town" in str(
+        getattr(model, "selected_", "town")
+    ):
         with pytest.warns(UserWarning, match=r"New levels .* 'town' \(48 rows\)"):
             assert np.isfinite(outcome(model, table.assign(town="Wye"))).all()
 

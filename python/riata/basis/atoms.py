@@ -44,7 +44,7 @@ class Profile:
     summarised: Ints
     summary: Summary
     n_rows: int = 0
-    """Those with weight, or 0 if nothing had to be learnt from them."""
+    """Those with weight, or 0 if they had not been counted."""
 
     def spread(self, values: NDArray[Any]) -> NDArray[Any]:
         """A field of the summary over all columns, with zeros for those that it leaves out."""

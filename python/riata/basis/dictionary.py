@@ -64,7 +64,7 @@ def learn(
         # There is nothing to learn, and finding that out would be a quarter of a small fit.
         statistics.validate(inputs, [], [])
         none = np.zeros(0, dtype=np.int64)
-        profile = Profile(statistics.schema, statistics.kinds, none, _NO_SUMMARY)
+        profile = Profile(statistics.schema, statistics.kinds, none, _NO_SUMMARY, statistics.n_rows)
         states = [recipes[0].to_state()]
         return Dictionary(states, Atoms(profile, ()), singles(inputs), none, inputs, pruned=False)
     leaves = [(leaf, own or for_products) for recipe in recipes for leaf, own in recipe.leaves()]

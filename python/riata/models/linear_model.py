@@ -24,7 +24,7 @@ from riata.results.comparison import Column
 from riata.results.fitted import INTERCEPT, Caller, Fitted
 from riata.results.overview import Overview
 from riata.results.path import Path
-from riata.results.review import with_intervals, with_parts
+from riata.results.review import HeldOut, reviewed
 from riata.results.summary import Summary
 from riata.rules import Selection
 from riata.support.checks import require_number
@@ -42,13 +42,12 @@ class LinearModel(Explained):
 
     def _store(self, selection: Selection) -> None:
         problem, index = selection.problem, selection.index
-        model = with_parts(
-            Fitted.of(problem, selection.path, index), problem, self.missing != "error"
-        )
+        held_out = None
         if selection.cv is not None and selection.folded is not None:
-            folds = None if selection.fold_fits is None else selection.fold_fits(index)
-            model = with_intervals(model, selection.folded, folds, selection.cv.mean[index])
-        self._fitted = model
+            fits = None if selection.fold_fits is None else selection.fold_fits(index)
+            held_out = HeldOut(selection.folded, selection.cv.mean[index], fits)
+        model = Fitted.of(problem, selection.path, index)
+        self._fitted = reviewed(model, problem, held_out, self.missing != "error")
         self._remember(selection.problem.dictionary.schema)
         if self.missing == "drop":
             self.rows_used_ = selection.problem.data.rows_with_weight()

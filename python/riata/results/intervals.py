@@ -8,13 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
-from operator import add
 
 import numpy as np
 from scipy.special import chdtri
 
-from riata.data import Problem, Variables
+from riata.data import Variables
 from riata.data.rows import Rows
 from riata.storage import record
 from riata.support.types import Floats, Ints
@@ -76,16 +74,9 @@ class Intervals:
 
 
 def held_out_sample(
-    problem: Problem, predictors: Variables, columns: Sequence[int], share: float
+    predictors: Variables, scale: float, columns: Sequence[int], share: float, rows: Rows
 ) -> Floats:
     """As `Intervals.of` takes it. With a predictor for each fold, a row gets that of its own."""
-    task = partial(_on_block, predictors, columns, share)
-    return np.hstack(problem.rows.reduce(task, add))
-
-
-def _on_block(
-    predictors: Variables, columns: Sequence[int], share: float, rows: Rows
-) -> list[Floats]:
     chosen, folds = rows.sample(share), np.zeros(len(rows.weights), dtype=np.int64)
     for fold, (test, _) in enumerate(rows.splits if len(predictors) > 1 else ()):
         folds[test] = fold
@@ -95,7 +86,8 @@ def _on_block(
     # Least squares has taken any offset from its own y.
     predictions = rows.part.vector("y").table.column_at(0, chosen) - errors
     features = [table.column_at(column, chosen) for column in columns]
-    return [np.array([rows.weights[chosen], errors, predictions, *features])]
+    sample = np.array([rows.weights[chosen], scale * errors, predictions, *features])
+    return sample[:, np.isfinite(sample).all(axis=0)]
 
 
 def _codes(values: Floats, n_bins: int) -> Ints:

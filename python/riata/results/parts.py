@@ -7,9 +7,9 @@ cannot hide in a product. Every part is centred on the training rows.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
-from operator import add
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from riata.basis.atoms import Atoms, Terms
 from riata.basis.names import column_name
 from riata.basis.terms import canonical, distinct, stack
 from riata.data import Problem, Variables
-from riata.data.rows import Rows
+from riata.data.rows import Rows, TermList
 from riata.storage import record
 from riata.support.types import Floats, Ints
 
@@ -111,19 +111,17 @@ class Parts:
             design.predict(part, out[:, None])
         return values
 
-    def sizes(self, problem: Problem) -> Floats:
-        """Each part's mean absolute value on the training rows, or on an even sample of many."""
+    def measurer(self, problem: Problem) -> Callable[[Rows], Floats]:
+        """A task for a block: its weight, and that times each part's mean absolute value there."""
         share = max(_LEAST_ROWS, _MOST_CELLS / max(len(self.ends), 1)) / problem.n_rows
-        rows = problem.with_table(self.table).rows
-        sums = rows.reduce(partial(_sizes, self, share), add)
-        return np.asarray(sums[1:] / sums[0])
+        return partial(self._sizes, replace(problem.terms, table=self.table), share)
 
-
-def _sizes(parts: Parts, share: float, rows: Rows) -> Floats:
-    if not (len(sample := rows.sample(share)) and len(parts.ends)):
-        return np.append(rows.total_weight(), np.zeros(len(parts.ends)))
-    sizes = rows.design.mean_sizes((sample, rows.weights), parts.coefs, parts.ends, parts.constants)
-    return np.asarray(np.append(1.0, sizes) * rows.total_weight())
+    def _sizes(self, terms: TermList, share: float, rows: Rows) -> Floats:
+        sizes, sample = np.zeros(len(self.ends)), rows.sample(share)
+        if len(sample) and len(sizes):
+            design = rows.with_terms(terms).design
+            sizes = design.mean_sizes((sample, rows.weights), self.coefs, self.ends, self.constants)
+        return np.asarray(np.append(1.0, sizes) * rows.total_weight())
 
 
 def _inputs(atoms: Atoms, terms: Terms) -> Terms:

@@ -1,21 +1,62 @@
 """What a fit takes from the training rows once it has its coefficients, so that it can be read."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
+from operator import add
+from typing import NamedTuple
 
 import numpy as np
 
 from riata.basis.terms import singles, stack
 from riata.data import Problem, Variables
+from riata.data.rows import Rows
 from riata.results.fitted import Fitted
 from riata.results.intervals import Intervals, held_out_sample
 from riata.results.parts import Measured, factors_of
+from riata.support.types import Floats
 
 # The most errors and inputs that intervals are learnt from. Automatic fits can afford more.
 _SAMPLES = (2000, 4), (20_000, 30)
 
 
-def with_parts(model: Fitted, problem: Problem, allows_holes: bool) -> Fitted:
-    """With the means that `explain` and any holes need, and the sizes of the parts."""
+class HeldOut(NamedTuple):
+    """The problem with its folds, their loss at the chosen alpha, and any fits that were kept."""
+
+    problem: Problem
+    loss: float
+    fits: Variables | None
+
+
+def reviewed(
+    model: Fitted, problem: Problem, held_out: HeldOut | None, allows_holes: bool
+) -> Fitted:
+    """With what holes, `explain`, `importances_` and `predict_interval` need."""
+    model = _with_means(model, problem, allows_holes)
+    assert model.measured is not None
+    if not problem.affords_pass:
+        return model
+    tasks, columns = [model.parts.measurer(problem)], []
+    if held_out is not None and not model.loss.is_classifier:
+        n_rows, n_columns = _SAMPLES[model.dictionary.is_automatic]
+        problem, columns = held_out.problem, _leading_numbers(model)[:n_columns]
+        predictors, scale = _predictors(model, held_out)
+        tasks.append(partial(held_out_sample, predictors, scale, columns, n_rows / problem.n_rows))
+    sums, *samples = zip(*problem.rows.reduce(partial(_each, tasks), add), strict=True)
+    weight, sizes = np.split(np.sum(sums, axis=0), [1])
+    sample = np.hstack(samples[0]) if samples else np.zeros(0)
+    return replace(
+        model,
+        measured=replace(model.measured, sizes=sizes / weight),
+        intervals=Intervals.of(sample, columns) if sample.size else None,
+    )
+
+
+def _each(tasks: Sequence[Callable[[Rows], Floats]], rows: Rows) -> list[list[Floats]]:
+    return [[task(rows) for task in tasks]]
+
+
+def _with_means(model: Fitted, problem: Problem, allows_holes: bool) -> Fitted:
     dictionary, path = model.dictionary, model.path
     atoms, terms = dictionary.atoms, dictionary.terms[path.row(model.index)[0]]
     is_used = np.zeros(atoms.n_columns + 1, dtype=bool)
@@ -29,29 +70,23 @@ def with_parts(model: Fitted, problem: Problem, allows_holes: bool) -> Fitted:
         centres[unknown] = means[: len(unknown)]
         known = dict(zip(columns.tolist(), centres[columns].tolist(), strict=True))
         path = replace(path, dictionary=replace(dictionary, means=known))
-    model = replace(model, path=path, measured=Measured(means[len(unknown) :]))
-    if not problem.affords_pass:
-        return model
-    return replace(model, measured=Measured(means[len(unknown) :], model.parts.sizes(problem)))
+    return replace(model, path=path, measured=Measured(means[len(unknown) :]))
 
 
-def with_intervals(
-    model: Fitted, folded: Problem, folds: Variables | None, held_out: float
-) -> Fitted:
-    """From the folds' own fits. Without those, from training errors scaled to the held-out loss."""
-    if model.loss.is_classifier or not folded.affords_pass:
-        return model
-    if folds is not None:
-        predictors, scale = folds, 1.0
-    else:
-        predictors = folded.with_effects(model.path.predictor(model.index))
-        scale = np.sqrt(held_out / (model.path.losses[model.index] or held_out or 1))
-    predictors = replace(predictors, sum_limits=model.sum_limits)
-    n_rows, n_columns = _SAMPLES[model.dictionary.is_automatic]
-    inputs = model.parts.inputs[model.ranking[: 4 * n_columns]].ravel()
-    numeric = inputs[np.isin(inputs, model.dictionary.numeric)]
-    columns = list(dict.fromkeys(numeric.tolist()))[:n_columns]
-    sample = held_out_sample(folded, predictors, columns, n_rows / folded.n_rows)
-    sample[1] *= scale
-    sample = sample[:, np.isfinite(sample).all(axis=0)]
-    return replace(model, intervals=Intervals.of(sample, columns)) if sample.size else model
+def _leading_numbers(model: Fitted) -> list[int]:
+    """The numeric inputs of the selected terms, by the sum of their standardised coefficients."""
+    dictionary, sizes = model.dictionary, np.abs(model.standardised())
+    columns = dictionary.atoms.column[dictionary.terms[model.path.row(model.index)[0]]]
+    totals = np.zeros(dictionary.schema.n_columns + 1)
+    np.add.at(totals, columns, sizes[:, None])
+    numeric = dictionary.numeric[totals[dictionary.numeric] > 0]
+    return list(numeric[np.argsort(-totals[numeric], kind="stable")].tolist())
+
+
+def _predictors(model: Fitted, held_out: HeldOut) -> tuple[Variables, float]:
+    """The folds' fits. Without those, the model's own, and what scales its errors up to theirs."""
+    predictors, scale = held_out.fits, 1.0
+    if predictors is None:
+        predictors = held_out.problem.with_effects(model.path.predictor(model.index))
+        scale = np.sqrt(held_out.loss / (model.path.losses[model.index] or held_out.loss or 1))
+    return replace(predictors, sum_limits=model.sum_limits), scale
