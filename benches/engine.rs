@@ -60,7 +60,7 @@ fn stored_scan(criterion: &mut Criterion) {
 }
 
 fn moments_of(design: &Design) -> Moments {
-    let (loss, ones) = (loss::named("squared", &[]).unwrap(), vec![1.0; design.n_rows()]);
+    let (loss, ones) = (loss::named("squared", &[1.0]).unwrap(), vec![1.0; design.n_rows()]);
     Source::of(&block::Block::new(design, &*loss, &ones, &ones)).read_cells().unwrap().remove(0)
 }
 
@@ -95,7 +95,7 @@ fn path(criterion: &mut Criterion) {
     let (values, weights) = (noise(1000 * 200), vec![1.0; 1000]);
     let signal = |x: &[f64]| (0..10).map(|k| x[k] + x[k] * x[k + 10]).sum::<f64>();
     let y: Vec<f64> = values.chunks(200).zip(noise(1000)).map(|(x, e)| signal(x) + e).collect();
-    let (loss, job) = (loss::named("squared", &[]).unwrap(), Job::new(&Shape::LASSO));
+    let (loss, job) = (loss::named("squared", &[1.0]).unwrap(), Job::new(&Shape::LASSO));
     let mut group = criterion.benchmark_group("lasso path on 1000 x 20300");
     group.sample_size(10);
     for (name, n_folds) in [("alone", 0), ("with 10 folds", 10)] {

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import riata
 from numpy.testing import assert_allclose
-from oracles import respond, simulate
+from oracles import draw, respond, simulate
 from riata import CV, SIS, Lasso, Ridge, basis
 from sklearn.base import clone
 
@@ -43,9 +43,13 @@ CROSS_VALIDATED = {
     "wide Stepwise": riata.Stepwise(CV(3), basis=WIDE),
 }
 INFERENCE = {"DoubleLasso": riata.DoubleLasso(), "IVLasso": riata.IVLasso()}
+OTHER_LOSSES = ["gamma", "tweedie", "negative binomial", "huber", "quantile", "cox"]
 MODELS = {
     **CROSS_VALIDATED,
     **INFERENCE,
+    **{loss: Lasso(CV(3), loss=loss, tol=1e-7) for loss in OTHER_LOSSES},
+    "responses": riata.GroupLasso(CV(3), tol=1e-7),
+    "multinomial": riata.LogisticLasso(CV(3), tol=1e-7),
     "plugin": Lasso("plugin", tol=1e-7),
     "plugin SqrtLasso": riata.SqrtLasso(tol=1e-7),
     "plugin LogisticLasso": riata.LogisticLasso("plugin", tol=1e-7),
@@ -69,7 +73,7 @@ def inputs(name):
 
 
 def response(name):
-    return respond(MODELS[name], Y)
+    return 1.0 * draw(name, Y) if name in ("responses", "multinomial") else respond(MODELS[name], Y)
 
 
 def fit(name, X=None, y=None, *, rows=ROWS, options=None, **arguments):
@@ -86,7 +90,13 @@ def outcome(model, X):
     """What a user takes from a fit."""
     if hasattr(model, "effect_"):
         return np.append(model.effect_, model.se_)
-    return getattr(model, "decision_function", model.predict)(X)
+    values = getattr(model, "decision_function", model.predict)(X)
+    # A level that all classes or all risks share means nothing.
+    if len(getattr(model, "classes_", ())) > 2:
+        return values - values.mean(axis=1, keepdims=True)
+    if hasattr(model, "predict_survival"):
+        return model.predict_survival(X, 0.5)[:, 0]
+    return values
 
 
 def assert_usual(name, found, rtol=1e-5):
@@ -97,7 +107,8 @@ def assert_usual(name, found, rtol=1e-5):
 
 def scales_with_y(name):
     """The elastic net's two parts scale differently, and a likelihood's y has no units."""
-    return not name.endswith(("ElasticNet", "LogisticLasso", "PoissonLasso"))
+    is_likelihood = name in [*OTHER_LOSSES, "multinomial"] and name not in ("huber", "quantile")
+    return not (is_likelihood or name.endswith(("ElasticNet", "LogisticLasso", "PoissonLasso")))
 
 
 def setting(name):

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
-from scipy.special import expit
+from scipy.special import expit, softmax
 from sklearn.base import clone
 
 SHARED = Path(__file__).parents[2] / "shared"
@@ -41,30 +41,75 @@ def simulate(n, p, seed=0, *, rho=0.5, density=1.0, noise=1.0):
     return X * rng.uniform(0.3, 3, p), y
 
 
+def cox_residuals(y, eta, w, ties="efron", strata=0):
+    """From the risk sets, one by one. eta may have rows of predictors."""
+    starts, stops, events = np.column_stack([np.full(len(y), -np.inf), y])[:, -3:].T
+    risks, expected = np.exp(eta - eta.max(axis=-1, keepdims=True)), 0
+    for stratum, time in set(zip((strata + 0 * stops)[events > 0], stops[events > 0], strict=True)):
+        at_risk = (strata == stratum) & (starts < time) & (stops >= time)
+        tied = at_risk & (stops == time) & (events > 0)
+        for share in np.arange(tied.sum()) / tied.sum() * (ties == "efron"):
+            own = risks * (at_risk - share * tied)
+            expected += own / (own @ w)[..., None] * w[tied].mean()
+    return events - expected
+
+
+def survival_times(rng, z):
+    """Rounded, so that some are tied."""
+    death, leaving = rng.exponential(np.exp(-z)), rng.exponential(2, len(z))
+    return np.column_stack([np.minimum(death, leaving).round(1), death <= leaving])
+
+
 # For each loss: minus its slope in the linear predictor, and a draw of y at a standardised signal.
+# Predictors are points of a path by outputs by rows.
 RESIDUALS = {
-    "squared": lambda y, eta: y - eta,
-    "logistic": lambda y, eta: y - expit(eta),
-    "poisson": lambda y, eta: y - np.exp(eta),
-    "gamma": lambda y, eta: y * np.exp(-eta) - 1,
+    "squared": lambda y, eta, loss, w: y.T - eta,
+    "logistic": lambda y, eta, loss, w: y - expit(eta),
+    "poisson": lambda y, eta, loss, w: y - np.exp(eta),
+    "gamma": lambda y, eta, loss, w: y * np.exp(-eta) - 1,
+    "tweedie": lambda y, eta, loss, w: (y - np.exp(eta)) * np.exp((1 - loss.power) * eta),
+    "negative binomial": lambda y, eta, loss, w: (
+        (y - np.exp(eta)) / (1 + loss.dispersion * np.exp(eta))
+    ),
+    "huber": lambda y, eta, loss, w: (y - eta).clip(-loss.threshold, loss.threshold),
+    "quantile": lambda y, eta, loss, w: loss.q - expit((eta - y) / loss.bandwidth),
+    "cox": lambda y, eta, loss, w: cox_residuals(y, eta, w, loss.ties),
+    "responses": lambda y, eta, loss, w: y.T - eta,
+    "multinomial": lambda y, eta, loss, w: (y == loss.classes[:, None]) - softmax(eta, axis=1),
 }
 DRAWS = {
     "logistic": lambda rng, z: 1.0 * (rng.random(len(z)) < expit(2 * z)),
     "poisson": lambda rng, z: 1.0 * rng.poisson(np.exp(0.7 * z)),
     "gamma": lambda rng, z: rng.gamma(3, np.exp(0.7 * z)),
+    "tweedie": lambda rng, z: rng.gamma(rng.poisson(np.exp(0.35 * z)), np.exp(0.35 * z)),
+    "negative binomial": lambda rng, z: 1.0 * rng.poisson(rng.gamma(2, np.exp(0.7 * z))),
+    "huber": lambda rng, z: 2 * z + rng.standard_t(2, len(z)),
+    "quantile": lambda rng, z: 2 * z + rng.standard_t(2, len(z)),
+    "cox": survival_times,
+    "responses": lambda rng, z: np.outer(z, [2, -1, 0.3]) + rng.standard_normal((len(z), 3)),
+    "multinomial": lambda rng, z: (np.outer(z, [2, -1, 0]) + rng.gumbel(size=(len(z), 3))).argmax(
+        1
+    ),
 }
+# The losses that y makes of others.
+WITH_OUTPUTS = {"responses": "squared", "multinomial": "logistic"}
 
 
 def loss_of(model):
     named = {"LogisticLasso": "logistic", "PoissonLasso": "poisson"}
-    return named.get(type(model).__name__, getattr(model, "loss", "squared"))
+    loss = named.get(type(model).__name__, getattr(model, "loss", "squared"))
+    return getattr(loss, "name", loss)
+
+
+def draw(loss, y, seed=0):
+    """A response of the kind that a loss takes, from a continuous one."""
+    if loss == "squared":
+        return y
+    return DRAWS[loss](np.random.default_rng(seed), (y - y.mean()) / y.std())
 
 
 def respond(model, y, seed=0):
-    """A response of the kind that `model` takes, from a continuous one."""
-    if (loss := loss_of(model)) == "squared":
-        return y
-    return DRAWS[loss](np.random.default_rng(seed), (y - y.mean()) / y.std())
+    return draw(loss_of(model), y, seed)
 
 
 def demean(values, weights, levels):
@@ -122,32 +167,45 @@ def kkt_violations(
     w = np.ones(len(y)) if weights is None else np.asarray(weights, float)
     has_weight, kind = w > 0, type(model).__name__
     Z, y, w = Z[has_weight], np.asarray(y)[has_weight], w[has_weight] / w.sum()
-    offset = np.broadcast_to(offset, has_weight.shape)[has_weight]
+    offset = np.asarray(offset)[has_weight] if np.ndim(offset) else np.array(offset)
     owners = np.zeros(len(y), int) if levels is None else levels[has_weight]
     centred = demean(demean(Z, w, owners), w, owners) if model.fit_intercept else Z
     sd = np.sqrt(w @ centred**2)
-    usable = (sd > 1e-14 * np.sqrt(w @ Z**2)) & np.isfinite(factors)
-    coefs, alphas = model.path_.coefs.toarray(), model.path_.alphas[:, None]
-    low, high = (np.broadcast_to(side, sd.shape)[usable] for side in bounds)
-    assert not coefs[:, ~usable].any()
+    coefs, alphas, loss = model.path_.coefs.toarray(), model.path_.alphas[:, None], loss_of(model)
+    intercepts = model.path_.intercepts.reshape(len(alphas), -1, 1)
+    if (count := intercepts.shape[1]) > 1:
+        loss = {base: name for name, base in WITH_OUTPUTS.items()}[loss]
+    by_output = coefs.reshape(len(alphas), count, -1)
 
-    eta = coefs @ Z.T + model.path_.intercepts[:, None] + offset
-    if levels is not None and loss_of(model) == "poisson":
+    eta = by_output @ Z.T + intercepts + offset.T
+    if levels is not None and loss == "poisson":
         members = np.eye(owners.max() + 1)[owners] * w[:, None]
-        eta += np.log(np.maximum(y @ members, 1e-300)[owners] / (np.exp(eta) @ members)[:, owners])
-    errors = RESIDUALS[loss_of(model)](y, eta)
-    parts = np.abs(coefs) @ np.abs(Z.T) + np.abs(model.path_.intercepts[:, None])
-    parts = np.abs(y) + parts * (np.exp(eta) if loss_of(model) == "poisson" else 1)
-    noise = rounding * np.sqrt(parts**2 @ w)[:, None]
+        eta += np.log(np.maximum(y @ members, 1e-300) / (np.exp(eta) @ members))[..., owners]
+    errors = RESIDUALS[loss](y, eta, model.loss_, w)
+    parts = np.abs(by_output) @ np.abs(Z.T) + np.abs(intercepts)
+    parts = (np.abs(y) if y.ndim == 1 else 0) + parts * (np.exp(eta) if loss == "poisson" else 1)
+    noise = rounding * np.sqrt(parts**2 @ w).max(axis=1, keepdims=True)
     unit = alphas if unit is None else np.broadcast_to(unit, len(alphas))[:, None]
-    drift = np.maximum(np.abs(errors @ w)[:, None] - noise, 0) * model.fit_intercept
+    drift = np.maximum(np.abs(errors @ w) - noise, 0) * model.fit_intercept
+    errors = errors.reshape(-1, len(y))
     if levels is not None:
         errors = demean(errors.T, w, owners).T
+    gradient = ((errors * w) @ centred).reshape(coefs.shape)
+
+    def tiled(values):
+        return np.tile(values, count) if np.size(values) < len(gradient.T) else values
+
+    each = (own if np.ndim(own) else np.full(len(sd), own) for own in (factors, *bounds))
+    factors, low, high = map(tiled, map(np.asarray, each))
+    sd, groups = tiled(sd), None if groups is None else tiled(groups)
+    usable = (sd > 1e-14 * tiled(np.sqrt(w @ Z**2))) & np.isfinite(factors)
+    outputs = np.repeat(np.arange(count), Z.shape[1])[usable]
+    gradient, low, high = gradient[:, usable], low[usable], high[usable]
+    assert not coefs[:, ~usable].any()
     if kind == "SqrtLasso":
         sigma = np.maximum(np.sqrt(errors**2 @ w)[:, None], 1e-150)
-        errors, noise, drift = errors / sigma, noise / sigma, drift / sigma
+        gradient, noise, drift = gradient / sigma, noise / sigma, drift / sigma
 
-    factors = np.broadcast_to(factors, sd.shape)
     if groups is not None:
         sizes = np.bincount(groups, np.isfinite(factors) & (factors > 0))
         factors = factors * np.sqrt(np.maximum(sizes, 1))[groups]
@@ -155,7 +213,7 @@ def kkt_violations(
     sd, coefs = sd[usable], coefs[:, usable]
     assert ((coefs >= low) & (coefs <= high)).all()
     scale = sd if model.standardize else np.ones(len(sd))
-    gradient, noise = (errors * w) @ centred[:, usable] / scale, noise * sd / scale
+    gradient, noise = gradient / scale, noise * sd / scale
     # The intercept is held to the standard of a term on the same scale as the others.
     drift = drift * min(1, (sd / scale).max(initial=0) or 1)
     if model.post:
@@ -175,10 +233,10 @@ def kkt_violations(
             side -= np.sign(t) * penalty_slope(model, alphas, factors, np.abs(t))
     misses = np.maximum(np.maximum(least, -most), 0)
     if kind == "FusedLasso" and not model.post:
-        tied = factors > 0
-        chain = (values[:, tied] for values in (least * scale, most * scale, coefs))
-        widths = (model.l1_ratio * scale + 1 - model.l1_ratio)[tied]
-        misses[:, tied] = _chain_miss(*chain, alphas * (1 - model.l1_ratio), widths, unit)
+        for tied in (factors > 0) & (outputs == np.arange(count)[:, None]):
+            chain = (values[:, tied] for values in (least * scale, most * scale, coefs))
+            widths = (model.l1_ratio * scale + 1 - model.l1_ratio)[tied]
+            misses[:, tied] = _chain_miss(*chain, alphas * (1 - model.l1_ratio), widths, unit)
     elif groups is not None and not model.post:
         for members in _members(groups[usable], factors):
             # A group at 0 may pull as hard as its penalty, in any direction.

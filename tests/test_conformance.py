@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
-from oracles import RESIDUALS, kkt_violation, respond, simulate
+from oracles import RESIDUALS, WITH_OUTPUTS, draw, kkt_violation, respond, simulate
 from riata import (
     CV,
     MCP,
@@ -51,68 +51,81 @@ STREAMS = {
 }
 
 each_loss = pytest.mark.parametrize("loss", RESIDUALS)
+each_streamed_loss = pytest.mark.parametrize("loss", [own for own in RESIDUALS if own != "cox"])
 each_penalty = pytest.mark.parametrize("penalty", PENALTIES, ids=lambda model: repr(model)[:22])
 
 
-def fit(model, data):
-    y = respond(model, SIGNAL)
-    return clone(model).fit(data, y, sample_weight=WEIGHTS, offset=OFFSET)
+def offset_for(loss):
+    return np.outer(OFFSET, [1, 0, -1]) if loss in WITH_OUTPUTS else OFFSET
 
 
-def assert_optimal(model):
-    factors, y = 1.0, respond(model, SIGNAL)
+def fit(model, loss, data):
+    model = clone(model).set_params(loss=WITH_OUTPUTS.get(loss, loss))
+    return model.fit(data, draw(loss, SIGNAL), sample_weight=WEIGHTS, offset=offset_for(loss))
+
+
+def assert_optimal(model, loss):
+    factors = 1.0
     if isinstance(model, AdaptiveLasso):
-        first = fit(clone(model.initial).set_params(loss=model.loss), Z)
-        factors = 1 / np.abs(
-            first.coef_ * np.sqrt(np.cov(Z.T, fweights=WEIGHTS, ddof=0).diagonal())
-        )
-    options = {"factors": factors, "offset": OFFSET, "groups": getattr(model, "groups", None)}
-    unit = np.maximum(model.path_.alphas, 0.01)
-    assert kkt_violation(model, Z, y, WEIGHTS, unit=unit, **options) < 1e-4
+        deviations = np.sqrt(np.cov(Z.T, fweights=WEIGHTS, ddof=0).diagonal())
+        factors = 1 / np.abs(fit(model.initial, loss, Z).coef_ * deviations).ravel()
+    options = {"offset": offset_for(loss), "groups": getattr(model, "groups", None)}
+    options |= {"factors": factors, "unit": np.maximum(model.path_.alphas, 0.01)}
+    assert kkt_violation(model, Z, draw(loss, SIGNAL), WEIGHTS, **options) < 1e-4
     assert model.path_.sizes[-1] > 0
 
 
-def configured(penalty, loss, rule):
-    return clone(penalty).set_params(alpha=rule, loss=loss, tol=TOL, extrapolate=None)
+def configured(penalty, rule):
+    return clone(penalty).set_params(alpha=rule, tol=TOL, extrapolate=None)
+
+
+def comparable(model, loss):
+    """The path's coefficients. Among classes, a flat penalty leaves their common level open."""
+    coefs = model.path_.coefs.toarray().reshape(len(model.path_.alphas), -1, Z.shape[1])
+    return coefs - coefs.mean(axis=1, keepdims=True) * (loss == "multinomial")
 
 
 @each_loss
 @each_penalty
 @pytest.mark.parametrize("rule", [CV(3), "bic"], ids=["cv", "bic"])
 def test_paths_in_memory_are_optimal(loss, penalty, rule):
-    model = configured(penalty, loss, rule)
-    lazy = fit(clone(model).set_params(basis=TERMS), X)
-    assert_optimal(lazy)
+    model = configured(penalty, rule)
+    lazy = fit(clone(model).set_params(basis=TERMS), loss, X)
+    assert_optimal(lazy, loss)
     for data in STORED.values():
-        assert_optimal(stored := fit(model, data))
-        assert_allclose(stored.coef_, lazy.coef_, atol=1e-4)
-    assert is_classifier(lazy) == hasattr(lazy, "predict_proba") == (loss == "logistic")
+        assert_optimal(stored := fit(model, loss, data), loss)
+        assert_allclose(
+            *(comparable(own, loss)[own.path_.chosen] for own in (stored, lazy)), atol=1e-4
+        )
+    assert is_classifier(lazy) == hasattr(lazy, "predict_proba") == (lazy.loss == "logistic")
 
 
-@each_loss
+@each_streamed_loss
 @each_penalty
 def test_a_stream_gives_the_fit_in_memory(loss, penalty, monkeypatch):
     # With no room for the moments of all terms, least squares takes passes too.
     monkeypatch.setattr("riata.data.problem.MOST_STREAMED_TERMS", 0)
     rule = CV(3, alphas=[0.2, 0.1, 0.04])
-    model = configured(penalty, loss, rule).set_params(basis=TERMS, extrapolate=0.1)
-    stored, streamed = fit(model, X), fit(model, STREAMS["chunks"])
-    assert_optimal(streamed)
-    assert_allclose(streamed.path_.coefs.toarray(), stored.path_.coefs.toarray(), atol=1e-4)
+    model = configured(penalty, rule).set_params(basis=TERMS, extrapolate=0.1)
+    stored, streamed = fit(model, loss, X), fit(model, loss, STREAMS["chunks"])
+    assert_optimal(streamed, loss)
+    assert_allclose(comparable(streamed, loss), comparable(stored, loss), atol=1e-4)
     assert_allclose(streamed.cv_.mean, stored.cv_.mean, rtol=1e-4)
 
 
-@each_loss
+@each_streamed_loss
 @pytest.mark.parametrize("stream", STREAMS)
 @pytest.mark.parametrize("model", [Lasso("plugin"), MCP("plugin"), ElasticNet("bic")], ids=repr)
 def test_other_rules_stream(loss, stream, model):
     if stream == "dask" and isinstance(model, ElasticNet):
         model = Lasso(0.05)
-    model = clone(model).set_params(loss=loss, basis=TERMS, keep=[3], tol=1e-6)
-    stored, streamed = fit(model, X), fit(model, STREAMS[stream])
+    model = clone(model).set_params(basis=TERMS, keep=[3], tol=1e-6)
+    stored, streamed = fit(model, loss, X), fit(model, loss, STREAMS[stream])
     assert len(stored.selected_) > 1
     assert_allclose(streamed.coef_, stored.coef_, atol=1e-4)
-    assert_allclose(streamed.predict(X, offset=OFFSET), stored.predict(X, offset=OFFSET), atol=1e-3)
+    assert_allclose(
+        *(own.predict(X, offset=offset_for(loss)) for own in (streamed, stored)), atol=1e-3
+    )
 
 
 @pytest.mark.parametrize("stream", STREAMS)

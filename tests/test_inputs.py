@@ -35,7 +35,7 @@ from catalogue import (
     setting,
 )
 from numpy.testing import assert_allclose, assert_array_equal
-from oracles import H, h, kkt_violation, simulate
+from oracles import RESIDUALS, H, h, kkt_violation, simulate
 from riata import CV, Chunks, Lasso, basis
 from scipy.special import xlogy
 from sklearn.base import clone
@@ -250,7 +250,7 @@ def test_one_non_convex_fit_is_the_one_on_the_path(name, seed):
         assert kkt_violation(alone, X, y) < 1e-6
 
 
-@over(MODELS, but=["LogisticLasso", "plugin LogisticLasso"])
+@over(MODELS, but=["LogisticLasso", "plugin LogisticLasso", "multinomial", "cox"])
 def test_a_constant_response_gives_the_null_model(name):
     if name in INFERENCE:
         with pytest.raises(ValueError, match="y is constant"):
@@ -264,12 +264,17 @@ def test_a_constant_response_gives_the_null_model(name):
 
 @over(MODELS, but=["SmoothingSpline", "splines", "pieces"])
 def test_constant_inputs_give_the_null_model(name):
-    model, mean = fit(name, np.full(X.shape, 0.1)), response(name).mean()
+    model, mean = fit(name, np.full(X.shape, 0.1)), response(name).mean(axis=0)
     assert not getattr(model, "selected_", [])
     if name.endswith("LogisticLasso"):
         assert_allclose(model.predict_proba(X)[:, 1], mean)
-    elif name not in INFERENCE:
-        assert_allclose(model.predict(np.full(X.shape, 0.1)), mean)
+    elif name == "multinomial":
+        assert_allclose(model.predict_proba(X)[0], np.bincount(response(name).astype(int)) / N)
+    elif name in ("huber", "quantile"):
+        residuals = RESIDUALS[name](response(name), model.predict(X), model.loss_, None)
+        assert residuals.mean() == pytest.approx(0, abs=1e-9)
+    elif name not in [*INFERENCE, "cox"]:
+        assert_allclose(model.predict(np.full(X.shape, 0.1))[0], mean)
 
 
 @over(PENALISED, but=["Ridge", "Lava", "FusedLasso"])

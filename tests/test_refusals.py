@@ -62,9 +62,9 @@ def test_missing_and_garbled_values_are_named(name):
         if name not in INFERENCE and "x0" in str(getattr(model, "selected_", "x0")):
             with pytest.raises(ValueError, match=r"(?s)x0.*2 rows, first at row 5"):
                 model.predict(table)
-    for argument in "y", "sample_weight":
+    for argument, values in ("y", response(name)), ("sample_weight", WEIGHTS):
         with pytest.raises(ValueError, match=rf"(?s){argument}.*1 row, first at row 3"):
-            fit(name, **{argument: np.where(ROWS == 3, np.nan, response(name))})
+            fit(name, **{argument: np.where(ROWS == 3, np.nan, values.T).T})
 
 
 # To CellMeans every value is a label, and by default cuts take no column of words.
@@ -102,7 +102,7 @@ def test_rows_in_another_order_are_refused(name):
         given["treatment"] = D
     for argument, values in given.items():
         with pytest.raises(ValueError, match=rf"(?s){argument}.*order"):
-            fit(name, frame(name), **{argument: pd.Series(values)[::-1]})
+            fit(name, frame(name), **{argument: pd.DataFrame(values).squeeze()[::-1]})
 
 
 @over([name for name, model in MODELS.items() if "basis" in model.get_params()])

@@ -8,7 +8,7 @@ import sklearn
 from numpy.testing import assert_allclose
 from oracles import respond, simulate
 from riata import CV, Lasso, LogisticLasso, basis
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -22,6 +22,8 @@ PREDICTORS = [
     cls() for cls in PUBLIC if hasattr(cls, "predict") and cls is not riata.SmoothingSpline
 ]
 
+PREDICTORS += [Lasso(loss=loss) for loss in ("logistic", "tweedie", "negative binomial", "huber")]
+PREDICTORS += [Lasso(loss="quantile"), riata.GroupLasso(loss="logistic")]
 
 WEIGHT_CHECKS = [
     f"check_sample_weight_equivalence_on_{storage}_data" for storage in ("dense", "sparse")
@@ -61,7 +63,7 @@ def test_the_smoothing_spline_fails_only_checks_that_give_it_several_inputs():
 
 @pytest.mark.parametrize("model", PREDICTORS, ids=repr)
 def test_weights_are_copies_at_a_given_setting(model):
-    if isinstance(model, LogisticLasso) and sklearn.__version__.startswith("1.6."):
+    if is_classifier(model) and sklearn.__version__.startswith("1.6."):
         pytest.skip("This version's check gives its two fits different labels, by their first rows")
     given = {
         "alpha": 0.4,
@@ -73,6 +75,10 @@ def test_weights_are_copies_at_a_given_setting(model):
         "tol": 1e-11,
     }
     model = clone(model).set_params(**{k: v for k, v in given.items() if k in model.get_params()})
+    # On wide data a pilot fit is tuned, which counts the rows.
+    known = {"huber": riata.Huber(0.5), "quantile": riata.Quantile(bandwidth=0.1)}
+    if getattr(model, "loss", None) in known:
+        model.loss = known[model.loss]
     checks = {check.func.__name__: check for _, check in estimator_checks_generator(model)}
     checks[WEIGHT_CHECKS[0]](model)
     if get_tags(model).input_tags.sparse:

@@ -12,10 +12,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import riata
+import scipy
 import scipy.sparse as sp
 from numpy.testing import assert_array_equal
 from oracles import H, h, simulate
 from riata import CV, Lasso, basis, load
+from riata.losses import Loss
 from riata.models.estimator import Estimator
 from riata.storage.container import read_sealed, write_sealed
 from riata.storage.schema import PUBLIC_CLASSES
@@ -27,6 +29,7 @@ from sklearn.model_selection import KFold
 # Raise this for a longer run of the fuzzing tests.
 ROUNDS = int(os.environ.get("RIATA_FUZZ_ROUNDS", "40"))
 
+OLD_SCIPY = np.lib.NumpyVersion(scipy.__version__) < "1.17.0"
 KEPT = sorted(file for folder in FOLDERS.values() for file in folder.glob("*.riata"))
 
 
@@ -64,7 +67,7 @@ def assert_same(one, other):
 def test_every_class_has_a_tag_and_a_kept_file():
     public = [getattr(riata, name) for name in riata.__all__]
     for cls in (c for c in public if isinstance(c, type) and issubclass(c, BaseEstimator)):
-        assert cls in PUBLIC_CLASSES.values()
+        assert cls in PUBLIC_CLASSES.values() or issubclass(cls, Loss)
         assert not issubclass(cls, Estimator) or (FOLDERS[2] / f"{cls.__name__}.riata").exists()
 
 
@@ -87,7 +90,9 @@ def test_kept_files_give_what_they_gave(file, path):
     assert outputs(reloaded(model, path), name) == answers
     for output, expected in json.loads((file.parent / "outputs.json").read_text())[name].items():
         is_number = np.array(expected).dtype.kind == "f"
-        assert answers[output] == (pytest.approx(expected, rel=1e-9) if is_number else expected)
+        # Before version 1.17, SciPy gives quantiles of t to eight digits.
+        share = 1e-8 if output == "conf_int" and OLD_SCIPY else 1e-9
+        assert answers[output] == (pytest.approx(expected, rel=share) if is_number else expected)
     assert type(model).__name__ in str(model.summary())
 
 

@@ -5,6 +5,7 @@ from riata.baselines import KNN, CellMeans, KernelRegression, SeriesRegression, 
 from riata.data.dependence import NeweyWest
 from riata.inference import DoubleLasso, IVLasso, TreatmentEffect, sup_score_test
 from riata.inputs.chunks import Chunks
+from riata.losses import Cox, Huber, NegativeBinomial, Quantile, Tweedie
 from riata.models.adaptive import AdaptiveLasso
 from riata.models.estimator import load
 from riata.models.lasso import ElasticNet, Lasso, LogisticLasso, PoissonLasso, Ridge, SqrtLasso
@@ -28,24 +29,29 @@ __all__ = [
     "Bridge",
     "CellMeans",
     "Chunks",
+    "Cox",
     "DoubleLasso",
     "ElasticNet",
     "FusedLasso",
     "GroupLasso",
+    "Huber",
     "IVLasso",
     "KernelRegression",
     "Lasso",
     "Lava",
     "LogisticLasso",
+    "NegativeBinomial",
     "NeweyWest",
     "PlugIn",
     "PoissonLasso",
+    "Quantile",
     "Ridge",
     "SeriesRegression",
     "SmoothingSpline",
     "SqrtLasso",
     "Stepwise",
     "TreatmentEffect",
+    "Tweedie",
     "basis",
     "load",
     "plot_penalties",

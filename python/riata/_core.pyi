@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from riata.data import Variables
+from riata.data.derivatives import Model
 from riata.data.problem import Facts
 from riata.data.rows import Rows, Split
 from riata.losses import Loss
@@ -22,6 +23,7 @@ __all__ = [
     "Effects",
     "FoldPaths",
     "Questions",
+    "RiskSets",
     "Source",
     "best_subsets",
     "bin_codes",
@@ -99,8 +101,18 @@ class Block:
     def __new__(cls, rows: Rows, splits: Sequence[Split]) -> Self: ...
     def answer(self, questions: Questions) -> Answers: ...
     def values(self, variables: Variables, rows: Ints | None = None) -> Floats: ...
-    def derivatives(self, predictor: Floats) -> list[Floats]:
+    def derivatives(self, predictor: Floats, output: int) -> list[Floats]:
         """Each row's residual and curvature, without its weight. The offset is added first."""
+    def own_effects(self, predictor: Floats) -> Floats:
+        """What the loss fits for itself: under Cox's, the log hazard at each of the times."""
+
+@final
+class RiskSets:
+    def __new__(cls, starts: Floats, stops: Floats, events: Bools, strata: Codes) -> Self: ...
+    def times(self) -> Floats:
+        """Stratum by stratum: minus infinity, and then the distinct times of its events."""
+    def concordance(self, weights: Floats, risks: Floats, threads: int) -> Floats:
+        """For each row of `risks`, the weight of the pairs that it puts in order, and of all."""
 
 @final
 class Cells:
@@ -132,6 +144,12 @@ class Source:
     def scan(self, variables: Variables, centres: Floats, weight: float) -> Floats: ...
     def effects(self, variables: Variables, of_fit: bool) -> Floats: ...
     def limits(self, terms: Ints) -> tuple[Floats, Floats]: ...
+    def held_out(
+        self, fold: int, predictors: Variables
+    ) -> tuple[tuple[Floats, Floats], Floats]: ...
+    def gradient(self, model: Model, centres: Floats) -> Floats: ...
+    def hessian(self, model: Model) -> Floats:
+        """Only its upper triangle is filled."""
     def score(self, fold: int, predictors: Variables) -> tuple[Floats, float]: ...
 
 def fit_paths(sources: Sequence[Source], n_samples: int, request: Request) -> dict[str, Any]:
@@ -163,7 +181,7 @@ def count_cores() -> int:
     """The cores that this process may use, by its affinity and its container's quota."""
 
 def multiply(block: NDArray[np.floating[Any]], coefs: Floats, threads: int) -> Floats:
-    """`block @ coefs` for a contiguous block, in double precision. No zero is skipped."""
+    """`block @ coefs` for each output's, in double precision, and flat. No zero is skipped."""
 
 def non_finite_columns(dense: Sequence[NDArray[np.floating[Any]]], threads: int) -> Bools:
     """`~isfinite(hstack(dense)).all(axis=0)`, for contiguous blocks."""
@@ -189,6 +207,8 @@ def kernel_means(
 class FoldPaths:
     def at(self, index: int, n_terms: int) -> tuple[Ints, Floats, Floats]:
         """At one alpha: the terms of any fold, their coefficients by fold, and the intercepts."""
+    def of(self, fold: int, n_terms: int) -> tuple[Ints, Floats, Floats]:
+        """The same for one fold, by alpha."""
 
 def bin_codes(values: Floats, cuts: Floats, threads: int) -> NDArray[np.uint8]:
     """For each value, how many of fewer than 256 sorted cuts lie below it."""

@@ -29,6 +29,7 @@ RARE_PRODUCTS = basis.bins(8) + basis.products(basis.bins(8, "a"), basis.bins(8,
 DATED = X.assign(g=pd.to_datetime(X.g.rank(method="dense"), unit="D").dt.as_unit("ns"))
 SIDED = X.assign(c=X.c > 0)
 HOLED = X.assign(a=X.a.mask(X.index % 4 == 1), g=X.g.mask(X.index % 9 == 2))
+CLASSES = pd.qcut(y, 3, ["low", "mid", "high"])
 NUMBERED = X.set_axis([3, 1, 2, 0], axis=1)
 # What some models are asked, in the place of the first rows of X.
 ROWS = {
@@ -68,6 +69,13 @@ MODELS = {
     "TreatmentEffect": lambda: riata.TreatmentEffect(trim=0).fit(X, y, treatment=DATA.z > 0),
     "Lasso-two-factors": lambda: riata.Lasso(0.1).fit(SIDED, y, absorb=["g", "c"]),
     "Lasso-automatic": lambda: riata.Lasso(CV(3), basis=basis.auto(n_knots=3)).fit(HOLED, y),
+    "Lasso-responses": lambda: riata.Lasso(FEW).fit(X, DATA[["y", "d"]], absorb="g"),
+    "Lasso-multinomial": lambda: riata.LogisticLasso(CV(3, scoring="auc")).fit(X, CLASSES),
+    "Lasso-cox": lambda: riata.Lasso(0.05, loss="cox").fit(X, (np.exp(y), DATA.z > 0), strata="g"),
+    "Lasso-tweedie": lambda: riata.Lasso(0.05, loss=riata.Tweedie(1.3)).fit(X, y.clip(0)),
+    "Lasso-counts": lambda: riata.Lasso(0.05, loss=riata.NegativeBinomial()).fit(X, y.round() ** 2),
+    "Lasso-huber": lambda: riata.Lasso(0.05, loss="huber").fit(X, y),
+    "Lasso-quantile": lambda: riata.Lasso(0.05, loss=riata.Quantile(0.8)).fit(X, y),
     "CellMeans": lambda: riata.CellMeans().fit(X[["g"]], y),
     "KNN": lambda: riata.KNN().fit(X, y),
     "KernelRegression": lambda: riata.KernelRegression().fit(X, y),
@@ -82,6 +90,8 @@ def outputs(model, name):
     for method in ("predict", "predict_proba"):
         if hasattr(model, method):
             answers[method] = getattr(model, method)(ROWS.get(name, X[:5]))
+    if hasattr(model, "predict_survival"):
+        answers["predict_survival"] = model.predict_survival(X[:5], [0.5, 2])
     for method in ("conf_int", "conf_set"):
         if hasattr(model, method):
             answers[method] = getattr(model, method)()

@@ -89,7 +89,8 @@ def _encoding_from_state(state: dict[str, Any], width: int) -> Encoding:
         _check(all(isinstance(level, str | int | float | None) for level in known), "levels")
         _check(len(set(known)) == len(known), "levels")
         options = bool(state["allow_unknown"]), bool(state["allow_missing"])
-        shares, is_averaged = tuple(map(float, state.get("shares", ()))), state.get("is_averaged")
+        shares, is_averaged = tuple(state.get("shares", ())), state.get("is_averaged")
+        _check(all(isinstance(share, int | float) for share in shares), "levels")
         _check(len(shares) == len(levels) or not is_averaged, "shares")
         return Levels(request, levels, weightless, *options, shares, bool(is_averaged))
     if request.kind == "hole":

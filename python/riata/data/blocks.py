@@ -15,7 +15,7 @@ from riata.basis import Statistics, TableStatistics
 from riata.inputs import Schema, Table, Vector
 from riata.inputs.sources import Kinds
 from riata.inputs.vectors import NO_WEIGHT
-from riata.support.types import Bools, Floats
+from riata.support.types import Bools, Floats, Ints
 
 B = TypeVar("B")
 T = TypeVar("T")
@@ -79,6 +79,10 @@ class Part:
         vector = self.vectors[role]
         assert vector is not None
         return vector
+
+    def strata(self) -> Ints | None:
+        """Each row's place among the levels of `strata`, if that was given."""
+        return None if (own := self.vectors.get("strata")) is None else own.labels()[0]
 
     def table_of(self, role: str) -> Table:
         """X, or an argument with a name for each of its columns."""

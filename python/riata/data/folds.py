@@ -46,15 +46,13 @@ class _Dealt(_Partition):
     def labels(self, rows: Rows) -> Ints:
         labels = np.zeros(len(rows.weights), dtype=np.int64)
         has_weight = rows.weights > 0
-        start, strata = rows.part.first_weighted, rows.loss.strata(rows.y)
+        start = rows.part.first_weighted
         if self.earlier is not None:
             # An unknown block means that the stream has changed, which the end of the pass reports.
             starts = self.earlier.get(rows.part.table.first_row, self.earlier[0])
-            if strata is not None:
-                totals = self.earlier[-1]
-                labels[has_weight] = deal_strata(
-                    self.seed, self.count, strata[has_weight], starts, totals
-                )
+            if rows.loss.is_stratified:
+                strata, totals = rows.loss.strata(rows.y)[has_weight], self.earlier[-1]
+                labels[has_weight] = deal_strata(self.seed, self.count, strata, starts, totals)
                 return labels
             start = int(starts[0])
         labels[has_weight] = deal(self.seed, self.count, start, int(has_weight.sum()))
@@ -141,7 +139,7 @@ def _deal(problem: Problem, count: int | None, random_state: Any) -> Folds:
         require_enough(None, len(rows), "sample")
         return ListedFolds([Split(own) for own in rows[:, None]], is_partition=True)
     is_counted = problem.data.counts_weighted and problem.count_rows is None
-    if is_counted and not problem.loss.is_classifier:
+    if is_counted and not problem.loss.is_stratified:
         return _Dealt(count, draw_seed(random_state))
     firsts, counts = zip(*problem.rows.reduce(_count_strata, add), strict=True)
     table = np.array([np.pad(own, (0, max(map(len, counts)) - len(own))) for own in counts])
@@ -150,8 +148,7 @@ def _deal(problem: Problem, count: int | None, random_state: Any) -> Folds:
 
 
 def _count_strata(rows: Rows) -> list[tuple[int, Ints]]:
-    strata, has_weight = rows.loss.strata(rows.y), rows.weights > 0
-    counts = np.array([has_weight.sum()]) if strata is None else np.bincount(strata[has_weight])
+    counts = np.bincount(rows.loss.strata(rows.y)[rows.weights > 0], minlength=1)
     return [(rows.part.table.first_row, counts)]
 
 
@@ -163,7 +160,7 @@ def _deal_levels(problem: Problem, groups: Labels, count: int | None, random_sta
         labels[units] = np.arange(len(units))
     elif problem.dependence.is_serial:
         labels[units] = np.arange(len(units)) * count // len(units)
-    elif problem.loss.is_classifier:
+    elif problem.loss.is_stratified:
         units = check_random_state(random_state).permutation(units)
         events = problem.rows.reduce(partial(_sum_strata, groups), add)
         labels[units[np.argsort(events[units], kind="stable")]] = np.arange(len(units)) % count
@@ -173,7 +170,7 @@ def _deal_levels(problem: Problem, groups: Labels, count: int | None, random_sta
 
 
 def _sum_strata(groups: Labels, rows: Rows) -> Floats:
-    strata = np.where(rows.weights > 0, np.asarray(rows.loss.strata(rows.y)), 0)
+    strata = np.where(rows.weights > 0, rows.loss.strata(rows.y), 0)
     return np.bincount(groups.codes(rows.part), strata, len(groups.levels)).astype(np.float64)
 
 
@@ -191,7 +188,8 @@ def _listed(problem: Problem, rows: Rows, folds: Any) -> Folds:
         kind = type(folds)
         ignores = kind.__module__.startswith("sklearn.") and "Group" not in kind.__name__
         given = None if groups is None or ignores else groups.levels[groups.codes(rows.part)]
-        folds = list(folds.split(problem.data.X, rows.y[:, 0], given))
+        y = rows.loss.strata(rows.y) if rows.loss.is_stratified else rows.y[:, 0]
+        folds = list(folds.split(problem.data.X, y, given))
     elif not hasattr(folds, "__len__"):
         raise ValueError("folds can be read only once: give list(folds), or the splitter itself")
     if needs_all_rows(folds) and isinstance(folds, list | tuple) and np.iterable(folds[0]):

@@ -21,7 +21,7 @@ from riata.data.dependence import Dependence
 from riata.data.labels import Labels
 from riata.data.rows import Folds, ListedFolds, Rows, TermList
 from riata.data.variables import Variables
-from riata.losses import Loss, Squared
+from riata.losses import Cox, Loss, Squared
 from riata.support.progress import Progress
 from riata.support.threads import blas_threads
 from riata.support.types import Bools, Floats, Ints
@@ -103,8 +103,29 @@ class Problem:
         return len(self.terms)
 
     @property
+    def n_outputs(self) -> int:
+        return self.loss.n_outputs
+
+    @property
+    def n_coefs(self) -> int:
+        return self.n_outputs * self.n_terms
+
+    def coefs_of(self, terms: Ints) -> Ints:
+        """The numbers of some terms' coefficients. Output k's on term j is `k * n_terms + j`."""
+        return np.add.outer(np.arange(self.n_outputs) * self.n_terms, terms).ravel()
+
+    def terms_of(self, numbers: Ints) -> Ints:
+        """The sorted, distinct terms of some sorted coefficients."""
+        return numbers if self.n_outputs == 1 else np.unique(numbers % self.n_terms)
+
+    @property
+    def fits_intercepts(self) -> bool:
+        """Whether the loss depends on intercepts that are its own to fit."""
+        return self.intercept and not (self.absorbed or isinstance(self.loss, Cox))
+
+    @property
     def y(self) -> Variables:
-        return Variables.of([self.n_terms])
+        return Variables.of(self.n_terms + np.arange(self.n_outputs))
 
     @property
     def n_folds(self) -> int:
@@ -194,14 +215,23 @@ class Problem:
     def restricted(self, terms: Ints) -> Problem:
         """The problem on some of its terms."""
         own = self.with_table(self.terms.table[terms])
-        return replace(own, origin=(self, partial(_transformed, terms, self.y, self.n_terms)))
+        derive = partial(_transformed, terms, self.y, self.n_terms + 1)
+        return replace(own, origin=(self, derive)) if self.n_outputs == 1 else own
+
+    def with_loss(self, loss: Loss) -> Problem:
+        """With other parameters of its loss."""
+        own = replace(self, loss=loss, rows=self.rows.map(partial(replace, loss=loss)), origin=None)
+        vars(own).update({name: vars(self)[name] for name in ("scales",) if name in vars(self)})
+        return own
 
     def with_response(self, variable: Variables, loss: Loss | None = None) -> Problem:
         """With a combination of the terms and y in the place of y; by default, least squares."""
         loss = loss or Squared()
         is_weighted = self.is_weighted or self.is_linearised
         rows = self.rows.map(methodcaller("with_response", variable, loss))
-        derive = partial(_transformed, np.arange(self.n_terms), variable, self.n_terms)
+        derive = partial(
+            _transformed, np.arange(self.n_terms), variable, self.n_terms + self.n_outputs
+        )
         origin = (self, derive) if loss.is_quadratic else None
         return replace(self, rows=rows, loss=loss, is_weighted=is_weighted, origin=origin)
 
@@ -232,12 +262,14 @@ class Problem:
             owner, folds=None, rows=rows, count_rows=count, origin=origin if is_derived else None
         )
 
-    def linearised(self, predictor: Variables) -> Problem:
-        """The weighted least squares that a Newton step from a linear predictor solves."""
+    def linearised(self, predictor: Variables, output: int = 0) -> Problem:
+        """The weighted least squares that a Newton step in one output solves."""
         predictor = self.with_effects(predictor)
-        curvature = self.rows.reduce(methodcaller("total_curvature", predictor), add)
-        floor = _LEAST_CURVATURE * (curvature / self.weight or 1)
-        rows = self.rows.map(methodcaller("linearised", predictor, floor))
+        total = self.rows.reduce(methodcaller("total_curvature", predictor, output), add)
+        mean = total / self.weight or 1
+        # Under a robust loss a row's own curvature is mostly noise, so each gets the mean.
+        limits = (mean, mean) if self.loss.is_robust else (_LEAST_CURVATURE * mean, np.inf)
+        rows = self.rows.map(methodcaller("linearised", predictor, output, limits))
         return replace(
             self, rows=rows, loss=Squared(), is_linearised=True, origin=None, projection={}
         )
@@ -257,7 +289,7 @@ class Problem:
     def scales(self) -> Scales:
         if self.rows.whole is None:
             self.read_moments()
-        return Scales(*self._source().scales())
+        return Scales(*self.source().scales())
 
     def means(self, table: Terms) -> Floats:
         """Those of any terms over its atoms."""
@@ -269,9 +301,14 @@ class Problem:
         sums = self.with_table(table).rows.reduce(Rows.weighted_sums, add)
         return np.asarray(sums[1:] / sums[0])
 
-    def deviations(self, terms: Ints) -> Floats:
-        """The standard deviations of some terms, without the work for all if they are few."""
-        return self._scales_of(terms)[1]
+    @property
+    def term_deviations(self) -> Floats:
+        return self.scales.deviations[: self.n_terms]
+
+    def deviations(self, numbers: Ints) -> Floats:
+        """Those of some coefficients' terms, without the work for all if they are few."""
+        terms = self.terms_of(numbers)
+        return self._scales_of(terms)[1][terms.searchsorted(numbers % (self.n_terms or 1))]
 
     def covariances(self, terms: Ints | None = None, fold: int | None = None) -> Covariances:
         """Of some terms, by default all, and y: on all rows, or on a fold's training rows."""
@@ -282,7 +319,7 @@ class Problem:
         owner, own = self._owner(fold)
         if terms is None or self.rows.whole is None:
             owner.read_moments(always=terms is None)
-        centres, matrix = owner._source().covariances(owner.n_folds if own is None else own, wanted)
+        centres, matrix = owner.source().covariances(owner.n_folds if own is None else own, wanted)
         covariances = Covariances(wanted, centres, matrix, self.threads)
         if fold is None:
             self._known["covariances"] = covariances
@@ -296,7 +333,7 @@ class Problem:
             parts = known.deviations[known.places(variables.terms)] @ np.abs(coefs)
             if (np.diag(matrix) >= _CANCELLATION * parts**2).all():
                 return np.asarray(matrix)
-        return self._source().covariances_of(self.centred(variables, absorb=False))[1]
+        return self.source().covariances_of(self.centred(variables, absorb=False))[1]
 
     def centred(self, variables: Variables, *, absorb: bool = True) -> Variables:
         """The variables less their means and, if `absorb`, their fixed effects."""
@@ -307,7 +344,7 @@ class Problem:
             variables = replace(variables, centres=centres)
         if not (absorb and self.absorbed):
             return variables
-        return replace(variables, effects=self._source().effects(variables, False))
+        return replace(variables, effects=self.source().effects(variables, False))
 
     def scan(self, variables: Variables) -> Floats:
         """Variables by terms: the covariance of each with every term."""
@@ -316,29 +353,14 @@ class Problem:
         weight, centres, _ = self.scales
         variables = replace(variables, coefs=variables.matrix)
         variables = self.centred(variables, absorb=self._cells is None)
-        return self._source().scan(variables, centres, weight)
-
-    def gradient(self, predictor: Variables) -> Floats:
-        """Minus the slope of the loss in each centred term, at a linear predictor."""
-        if self.loss.is_quadratic:
-            return np.asarray(self.scan(self.y - predictor)[0])
-        model = self.linearised(predictor)
-        return np.asarray(model.scan(model.y)[0] * model.weight / self.weight)
-
-    def hessian(self, terms: Ints, predictor: Variables) -> Floats:
-        """The loss's curvature in some terms at a linear predictor, with the intercept refitted."""
-        if self.loss.is_quadratic:
-            return self.covariances().block(terms, terms)
-        model = self.linearised(predictor)
-        block = model.covariances(terms).block(terms, terms)
-        return block * (model.weight / self.weight)
+        return self.source().scan(variables, centres, weight)
 
     def absorb(self, weighted: Floats) -> Floats:
         """Vectors over the rows in memory, times their weights, less their fixed effects."""
         if not self.absorbed:
             return weighted
         rows = self.in_memory("A simulated quantile")
-        effects = self._source().fixed_effects()
+        effects = self.source().fixed_effects()
         assert effects is not None
         for vector in weighted:
             sums = sum(np.bincount(levels, vector, rows.n_levels) for levels in rows.levels)
@@ -348,7 +370,7 @@ class Problem:
 
     def fixed_effects(self, predictors: Variables) -> Floats:
         """Levels by predictors: the effects that fit best what each leaves of y."""
-        return self._source().effects(predictors, True)
+        return self.source().effects(predictors, True)
 
     def with_effects(self, predictors: Variables) -> Variables:
         """Linear predictors with their best fixed effects, if there are any."""
@@ -358,7 +380,7 @@ class Problem:
 
     def limits(self, terms: Ints) -> tuple[Floats, Floats] | None:
         """`Variables.limits` and `sum_limits` for predictions, if `extrapolate` sets any."""
-        return self._source().limits(terms) if self.has_limits else None
+        return self.source().limits(terms) if self.has_limits else None
 
     # Folds
 
@@ -366,7 +388,15 @@ class Problem:
         """The held-out loss of each linear predictor, and the weight of the rows scored."""
         owner, own = self._owner(fold)
         assert own is not None
-        return owner._source().score(own, predictors)
+        return owner.source().score(own, predictors)
+
+    def held_out(self, fold: int, predictors: Variables) -> tuple[Blocks[Rows], int, Variables]:
+        """The rows that have a fold, its number there, and predictors as `score` completes them."""
+        owner, own = self._owner(fold)
+        assert own is not None
+        (limits, sum_limits), effects = owner.source().held_out(own, predictors)
+        predictors = replace(predictors, limits=limits, sum_limits=sum_limits)
+        return owner.rows, own, replace(predictors, effects=effects if len(effects) else None)
 
     def each_fold(
         self, task: Callable[[int], T], count: int, work: int, progress: Progress | None
@@ -398,7 +428,7 @@ class Problem:
         """The source of each fold that learns its own terms, and last that of all other samples."""
         owners = [*self._windows, self.training(None)] if self._windows else [self]
         owners[-1].read_moments()
-        return [owner._source(owner.n_rows) for owner in owners]
+        return [owner.source(owner.n_rows) for owner in owners]
 
     def read_moments(self, *, always: bool = False) -> None:
         """Read the moments of all terms, if they can serve every fold and are worth their cost."""
@@ -408,7 +438,7 @@ class Problem:
             return
         n_bytes = 8 * max(self.n_folds, 1) * self.n_terms**2
         is_small = self.n_terms <= MOST_STREAMED_TERMS and n_bytes <= _MOST_STREAMED_BYTES
-        source = self._source()
+        source = self.source()
         if always or (is_small if self.rows.whole is None else source.prefers_moments()):
             self._known["cells"] = source.read_cells()
 
@@ -420,7 +450,7 @@ class Problem:
                 self._known["cells"] = derive(parent._cells)
         return self._known.get("cells")
 
-    def _source(self, n_rows: int | None = None) -> _core.Source:
+    def source(self, n_rows: int | None = None) -> _core.Source:
         """Only a fit needs the exact number of rows, which may take a pass."""
         whole = self.rows.whole
         n_levels = sum(len(own.levels) for own in self.absorbed)
@@ -501,8 +531,10 @@ class Problem:
             return last.centres[last.places(terms)], last.deviations[last.places(terms)]
         if "scales" in vars(self) or self._cells is not None or 2 * len(terms) > self.n_terms:
             return self.scales.centres[terms], self.scales.deviations[terms]
-        _, centres, deviations = self.restricted(terms[terms < self.n_terms]).scales
-        return centres[: len(terms)], deviations[: len(terms)]
+        own, y = np.split(terms, [terms.searchsorted(self.n_terms)])
+        places = np.append(np.arange(len(own)), y - self.n_terms + len(own))
+        _, centres, deviations = self.restricted(own).scales
+        return centres[places], deviations[places]
 
 
 def source_of_covariances(matrix: Floats, n_rows: int) -> _core.Source:
@@ -532,5 +564,5 @@ def _unchanged(cells: _core.Cells) -> _core.Cells:
     return cells
 
 
-def _transformed(terms: Ints, response: Variables, n_terms: int, cells: _core.Cells) -> _core.Cells:
-    return cells.transformed(terms, response.over(np.arange(n_terms + 1))[:, 0])
+def _transformed(terms: Ints, response: Variables, size: int, cells: _core.Cells) -> _core.Cells:
+    return cells.transformed(terms, response.over(np.arange(size))[:, 0])

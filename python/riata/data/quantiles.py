@@ -5,19 +5,20 @@ and greatest value and its weight. Every pass splits the buckets that hold a wan
 thousandfold, until each holds one value: three passes as a rule, and never more than six.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from riata.basis.cuts import Quantiles, quantile_places
-from riata.data.blocks import Blocks, Part
+from riata.data.blocks import B, Blocks, Part
 from riata.data.keyed import Keyed
 from riata.support.types import Floats, Ints
 
 Keys: TypeAlias = NDArray[np.uint64]
+Reader: TypeAlias = Callable[[Any, int], Floats]
 
 _SIGN = np.uint64(1 << 63)
 _BITS_PER_PASS = 10
@@ -37,13 +38,35 @@ class _Intervals(NamedTuple):
     shifts: Keys
 
 
-def find_quantiles(parts: Blocks[Part], requests: Sequence[tuple[int, int]]) -> list[Quantiles]:
+def quantiles_of(blocks: Blocks[B], values: Callable[[B], Floats], n_parts: int) -> Floats:
+    """The quantiles, from the least value on, that cut values on weighted blocks into parts."""
+    whole: Any = blocks.whole
+    if whole is None:
+        return find_quantiles(blocks, [(0, n_parts)], partial(_regardless, values))[0].values
+    own, weights = values(whole)[whole.weights > 0], whole.weights[whole.weights > 0]
+    if not np.ptp(weights):
+        return Quantiles.of(np.sort(own), weights, n_parts).values
+    order = own.argsort()
+    return Quantiles.of(own[order], weights[order], n_parts).values
+
+
+def _regardless(values: Callable[[B], Floats], block: B, column: int) -> Floats:
+    return values(block)
+
+
+def _column(part: Part, column: int) -> Floats:
+    return part.table.numbers([column])[:, 0]
+
+
+def find_quantiles(
+    parts: Blocks[Any], requests: Sequence[tuple[int, int]], read: Reader = _column
+) -> list[Quantiles]:
     """For each (column, n), the quantiles that cut it into n parts."""
     everything = _Intervals(*np.array([[0], [2**64 - 1], [_FIRST_SHIFT]], dtype=np.uint64))
     wanted = {column: everything for column, _ in requests}
     buckets: dict[int, Keyed] = {}
     while wanted:
-        for column, finer in parts.reduce(partial(_split, wanted), _merge).items():
+        for column, finer in parts.reduce(partial(_split, read, wanted), _merge).items():
             found = buckets[column] = finer.merged(buckets[column]) if column in buckets else finer
             lows, highs, _, counts = found.fields
             is_open = np.zeros(len(lows), dtype=bool)
@@ -69,10 +92,10 @@ def _places(buckets: Keyed, n_parts: int) -> Ints:
     return quantile_places(buckets.fields[2], n_parts)
 
 
-def _split(wanted: dict[int, _Intervals], part: Part) -> dict[int, Keyed]:
+def _split(read: Reader, wanted: dict[int, _Intervals], part: Any) -> dict[int, Keyed]:
     rows, found = np.flatnonzero(part.weights), {}
     for column, (lows, highs, shifts) in wanted.items():
-        keys = _to_keys(part.table.numbers([column])[rows, 0])
+        keys = _to_keys(read(part, column)[rows])
         owners = np.searchsorted(lows, keys, side="right") - 1
         inside = np.flatnonzero((owners >= 0) & (keys <= highs[owners]))
         inside = inside[np.argsort(keys[inside])]

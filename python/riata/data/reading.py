@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
-from operator import or_
+from operator import add
 from typing import Any
 
 from riata.basis import Basis, learn
@@ -15,7 +15,7 @@ from riata.data.problem import Problem, needs_memory
 from riata.data.rows import Rows, TermList
 from riata.data.singletons import without_singletons
 from riata.inputs.chunks import Chunks, is_streamed
-from riata.losses import Loss
+from riata.losses import Cox, Loss
 from riata.support.threads import count_threads
 
 
@@ -49,6 +49,8 @@ def require_absorbable(loss: Loss, absorb: Any, intercept: bool = True) -> str |
         raise ValueError(
             "absorb works only for least squares and Poisson regression. Put the fixed effects in "
             "the model instead, with keep=riata.basis.categorical(column)"
+            + ", or use strata"
+            * isinstance(loss, Cox)
         )
     if not intercept:
         raise ValueError("absorb includes an intercept, so it needs fit_intercept=True")
@@ -76,14 +78,16 @@ def read_problem(
         data, n_singletons = without_singletons(data, labels["absorb"], loss)
         labels = _read_labels(data, loss) if n_singletons else labels
     for classes in labels["y"]:
-        loss = loss.with_classes(classes.levels[classes.has_weight])
+        loss = loss.with_classes(classes.levels[classes.has_weight], data.has("sample_weight"))
     absorbed = labels["absorb"]
     data, dependence = read_dependence(data, clusters, labels["clusters"], absorbed)
     dictionary = learn(basis, data.statistics(), keep, fills=fills)
     terms = TermList((("X", dictionary),), dictionary.terms)
     rows = data.map(partial(Rows.of, terms, loss, absorbed))
-    if loss.needs_positive_y and not rows.reduce(_has_positive_y, or_):
+    if loss.needs_positive_y and not rows.reduce(Rows.total_y, add).any():
         raise ValueError("y is 0 in every row, so no finite intercept fits it")
+    if isinstance(loss, Cox) and not rows.reduce(Rows.total_y, add).any():
+        raise ValueError("y has no events, so no model of their times can be fitted")
     settings = data.threads, intercept, extrapolate
     groups = absorbed, dependence, n_singletons
     return Problem(data, terms, rows, loss, *settings, *groups, data.has("sample_weight"))
@@ -100,7 +104,3 @@ def _read_labels(data: Dataset, loss: Loss) -> dict[str, tuple[Labels, ...]]:
         role: tuple(own for own in found if own.role == role)
         for role in ("y", "absorb", "clusters")
     }
-
-
-def _has_positive_y(rows: Rows) -> bool:
-    return bool((rows.weights @ rows.y).any())

@@ -20,7 +20,8 @@ from riata.basis.terms import canonical, stack
 from riata.data.blocks import Part
 from riata.data.labels import Labels
 from riata.data.variables import Variables
-from riata.losses import Loss, Squared
+from riata.losses import Cox, Loss, Squared
+from riata.losses.cox import risk_sets
 from riata.support.limits import require_magnitude
 from riata.support.types import Bools, Codes, Floats, Ints
 
@@ -138,20 +139,24 @@ class Rows:
     """If these rows stand for a likelihood's quadratic model, what it multiplied the weights by."""
     metric: Floats | None = None
     """A symmetric M that makes the loss `e @ M @ e / 2`, for centred errors e."""
+    risk_sets: _core.RiskSets | None = None
+    """The times of survival data, whose y is then the events."""
 
     @classmethod
     def of(cls, terms: TermList, loss: Loss, absorbed: Sequence[Labels], part: Part) -> Rows:
-        y, offset = loss.read(part.vector("y")), None
+        y, offset, sets = loss.read(part.vector("y"), part.weights), None, None
+        if isinstance(loss, Cox):
+            y, sets = y[:, -1:], risk_sets(y, part.strata())
         if part.vectors.get("offset") is not None:
-            offset = np.ascontiguousarray(part.vector("offset").numbers())
-            y, offset = (y - offset[:, None], None) if loss.is_quadratic else (y, offset)
+            offset = np.asfortranarray(loss.read_offset(part.vector("offset")))
+            y, offset = (y - offset, None) if loss.is_quadratic else (y, offset)
         require_magnitude(y if part.weights.all() else y[part.weights > 0], "y")
         starts = np.cumsum([0, *(len(factor.levels) for factor in absorbed)]).tolist()
         levels = [
             own.codes(part) + np.uint32(at) for own, at in zip(absorbed, starts, strict=False)
         ]
         y, columns = np.asfortranarray(y), Columns(terms, part)
-        return cls(columns, loss, y, part.weights, offset, levels, starts[-1])
+        return cls(columns, loss, y, part.weights, offset, levels, starts[-1], risk_sets=sets)
 
     @property
     def part(self) -> Part:
@@ -175,17 +180,17 @@ class Rows:
     def _plain(self) -> _core.Block:
         return _core.Block(self, ())
 
-    def derivatives(self, predictor: Variables) -> list[Floats]:
+    def derivatives(self, predictor: Variables, output: int = 0) -> list[Floats]:
         """Each row's residual and curvature at a predictor that includes any fixed effects."""
-        values = self.values(predictor)[:, 0].clip(-np.finfo(np.float64).max)
-        return replace(self, levels=[], n_levels=0)._plain.derivatives(values)
+        values = self.values(predictor).T.ravel().clip(-np.finfo(np.float64).max)
+        return replace(self, levels=[], n_levels=0)._plain.derivatives(values, output)
 
     def with_terms(self, terms: TermList) -> Rows:
         return replace(self, columns=Columns(terms, self.part))
 
     def with_response(self, variable: Variables, loss: Loss) -> Rows:
         y = np.asfortranarray(self.values(variable))
-        return replace(self, loss=loss, y=y, offset=None, curvature=None)
+        return replace(self, loss=loss, y=y, offset=None, curvature=None, risk_sets=None)
 
     def reweighted(self, weights: Callable[[Rows], Floats]) -> Rows:
         return replace(self, weights=weights(self))
@@ -194,12 +199,13 @@ class Rows:
         weights = self.weights if fold is None else self.splits[fold].training_weights(self.weights)
         return replace(self, weights=weights, splits=())
 
-    def linearised(self, predictor: Variables, floor: float) -> Rows:
-        residual, curvature = self.derivatives(predictor)
-        curvature = curvature.clip(floor)
+    def linearised(self, predictor: Variables, output: int, limits: tuple[float, float]) -> Rows:
+        residual, curvature = self.derivatives(predictor, output)
+        curvature = curvature.clip(*limits)
         y = np.asfortranarray((residual / curvature)[:, None])
         weights = self.weights * curvature
-        return replace(self, loss=Squared(), y=y, weights=weights, offset=None, curvature=curvature)
+        own = replace(self, loss=Squared(), y=y, offset=None, risk_sets=None)
+        return replace(own, weights=weights, curvature=curvature)
 
     def sample(self, share: float) -> Ints:
         """About this share of the rows with weight. Golden steps cannot match a panel's period."""
@@ -222,8 +228,11 @@ class Rows:
     def squared_weight(self) -> float:
         return float(self.weights @ self.weights)
 
-    def total_curvature(self, predictor: Variables) -> float:
-        return float(self.weights @ self.derivatives(predictor)[1])
+    def total_y(self) -> Floats:
+        return self.weights @ self.y
+
+    def total_curvature(self, predictor: Variables, output: int) -> float:
+        return float(self.weights @ self.derivatives(predictor, output)[1])
 
     def counts(self) -> Ints:
         """The rows with weight that each fold trains on, and then all of those."""

@@ -46,7 +46,7 @@ class Partialled:
 
     def __init__(self, problem: Problem, kept: Ints) -> None:
         self.problem, self.kept = problem, kept
-        weight, _, deviations = problem.scales
+        weight = problem.scales.weight
         self._weight, self._span = weight, problem.covariances(kept).span(kept)
         what = f"Partialling {self._span.rank:,} kept terms out of {problem.n_terms:,} terms"
         require_memory(24 * (self._span.rank + 1) * problem.n_terms, what)
@@ -56,7 +56,7 @@ class Partialled:
         self._basis = problem.centred(self._span.basis)
         # The terms whose fixed effects were last taken out.
         self._centred = Variables.of([])
-        whole = deviations[:-1] ** 2
+        whole = problem.term_deviations**2
         variances = whole - column_squares(self._slopes)
         self.deviations: Floats = np.sqrt(np.where(variances > SPANNED**2 * whole, variances, 0))
         """Each term's standard deviation beyond the kept terms: exactly 0 if they span it."""
@@ -129,7 +129,7 @@ class Partialled:
             return np.zeros(problem.n_terms), np.zeros(problem.n_terms)
         moments = problem.covariances()
         slopes = self._basis.matrix @ self._slopes
-        gaps = moments.centres - self.problem.scales.centres
+        gaps = moments.centres - self.problem.scales.centres[: problem.n_terms + 1]
         raw = problem.weight * (moments.matrix + np.outer(gaps, gaps))[:-1, :-1]
         parts = np.diag(raw) + np.einsum("kj,kj->j", slopes, raw[np.ix_(kept, kept)] @ slopes)
         return parts - 2 * np.einsum("kj,kj->j", slopes, raw[kept]), parts
@@ -137,7 +137,9 @@ class Partialled:
     def _expanded(self, multiplier: Multiplier, clusters: Labels | None) -> tuple[Floats, Floats]:
         """The squares, and the size of the parts that cancel in them."""
         problem, basis, slopes = self.problem, self._basis, self._slopes
-        task = partial(_expand, basis, problem.scales.centres[:-1], multiplier, clusters)
+        task = partial(
+            _expand, basis, problem.scales.centres[: problem.n_terms], multiplier, clusters
+        )
         squares, parts, *rest = problem.rows.reduce(task, add)
         crosses = np.reshape(rest, slopes.shape)
         explained = np.einsum("kj,kj->j", slopes, crosses[:, basis.terms] @ basis.matrix @ slopes)
@@ -158,7 +160,7 @@ class Partialled:
         has_weight = rows.weights > 0 if clusters is None else clusters.has_weight
         owners = has_weight.cumsum().clip(1) - 1
         owners = owners if clusters is None else owners[clusters.codes(rows.part)]
-        gaps = rows.design.shifts() - problem.scales.centres[:-1]
+        gaps = rows.design.shifts() - problem.scales.centres[: problem.n_terms]
         squares = self._squares(multiplier, clusters, lags)
         inverse = 1 / np.sqrt(np.where(among & (squares > 0), squares, np.inf))
         step = max(1, _CELLS_AT_ONCE // max(len(vector), problem.n_terms))

@@ -55,4 +55,6 @@ def _count(
     counts = within_levels(is_left := _drop(absorbed, is_dropped, part).weights > 0)
     if not loss.needs_positive_y:
         return np.array([counts, counts])
-    return np.array([counts, within_levels(is_left & (loss.read(part.vector("y"))[:, 0] > 0))])
+    return np.array(
+        [counts, within_levels(is_left & (loss.read(part.vector("y"), part.weights)[:, 0] > 0))]
+    )

@@ -74,7 +74,7 @@ class _Changes:
         """Each row's changes, their slopes in its predictor, and their total slopes in effects."""
         predictor = rows.values(self.predictor)[:, 0]
         treatments = rows.values(self.treatments)
-        predictor = predictor + (0 if rows.offset is None else rows.offset)
+        predictor = predictor + (0 if rows.offset is None else rows.offset[:, 0])
         moderators = np.column_stack([np.ones(len(predictor)), rows.values(self.moderators)])
         owners = np.repeat(np.arange(len(self.columns)), moderators.shape[1])
         parts = []

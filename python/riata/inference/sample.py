@@ -63,6 +63,8 @@ def read_sample(
         drops_singletons=True,
         may_have_no_inputs=True,
     )
+    if problem.n_outputs > 1:
+        raise ValueError(f"An effect needs a y of two classes, but it has {problem.n_outputs}")
     problem.dependence.require_enough()
     return Sample.of(problem, bases.get("instruments", [None])[0], effect_basis)
 

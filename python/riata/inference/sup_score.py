@@ -89,7 +89,7 @@ def sup_score_test(
     ratios = np.sqrt(problem.n_rows) * np.abs(terms.covariances()[tested]) / loadings[tested]
     random = check_random_state(random_state)
     draw = partial(_signs, random) if robust else random.standard_normal
-    maxima = terms.maxima(spread.multiplier, noise.dependence, draw, n_draws, loadings > 0)
+    maxima = terms.maxima(spread.scores[0][1], noise.dependence, draw, n_draws, loadings > 0)
     return SupScore(
         float(ratios.max()),
         (1 + int(np.sum(maxima >= ratios.max() * (1 - 1e-9)))) / (1 + n_draws),

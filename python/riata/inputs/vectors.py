@@ -24,7 +24,7 @@ from riata.inputs.table import Table, read_table
 from riata.inputs.values import Values
 from riata.support.types import Floats, Ints
 
-GROUPINGS = "absorb", "clusters"
+GROUPINGS = "absorb", "clusters", "strata"
 NO_WEIGHT = "No row is left: sample_weight is zero in every row that has not been dropped"
 
 
@@ -98,8 +98,8 @@ def read_data(
             read[role] = _read_vector(given, role, table.n_rows)
     listed = {
         f"{role}[{k}]": own
-        for role in GROUPINGS
-        if _is_several(vectors.get(role))
+        for role in vectors
+        if _are_columns(vectors[role], role, table.n_rows)
         for k, own in enumerate(vectors[role])
     }
     _check_indexes({"X": X, **vectors, **listed})
@@ -138,7 +138,14 @@ def _names_columns(given: object, table: Table) -> bool:
 
 def _read_vector(given: Any, role: str, n_rows: int) -> Vector:
     refuse_streamed(given, role)
-    source, is_matrix = _open(given, role)
+    if names := getattr(getattr(given, "dtype", None), "names", None):
+        # scikit-survival puts the event, which is boolean, before the time.
+        given = [given[name] for name in sorted(names, key=lambda own: given[own].dtype == bool)]
+    if names or _are_columns(given, role, n_rows):
+        source: Source = ColumnsSource([_open(own, role)[0] for own in given], role)
+        is_matrix = True
+    else:
+        source, is_matrix = _open(given, role)
     if source.shape[0] != n_rows:
         raise ValueError(
             f"Found inconsistent numbers of samples: X has {n_rows} rows, "
@@ -149,9 +156,10 @@ def _read_vector(given: Any, role: str, n_rows: int) -> Vector:
     return Vector(Table(source, role), given_as_matrix=is_matrix)
 
 
-def _is_several(given: Any) -> bool:
-    """Whether an argument is a list of arrays or series."""
+def _are_columns(given: Any, role: str, n_rows: int) -> bool:
+    """Whether an argument is a list of arrays or series, which are not its rows."""
     is_listed = isinstance(given, list | tuple) and len(given) > 0
+    is_listed = is_listed and (role in GROUPINGS or len(given) != n_rows)
     return is_listed and all(len(getattr(own, "shape", ())) == 1 for own in given)
 
 
@@ -159,8 +167,6 @@ def _open(given: Any, role: str) -> tuple[Source, bool]:
     """The source of a vector's values, and whether they came in two dimensions."""
     if getattr(given, "ndim", None) == 2 and sp.issparse(given):
         return SparseSource(given), True
-    if role in GROUPINGS and _is_several(given):
-        return ColumnsSource([_open(own, role)[0] for own in given], role), True
     if not isinstance(given, np.ndarray):
         series: object = nw.from_native(given, allow_series=True, pass_through=True)
         if isinstance(series, nw.Series):

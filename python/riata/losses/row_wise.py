@@ -1,64 +1,46 @@
-"""The losses that are sums over the rows."""
+"""Least squares, and the losses for counts and amounts."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
+from scipy.optimize import brentq
+from scipy.special import digamma
 
 from riata.inputs import Vector
-from riata.inputs.levels import as_objects, match_levels
-from riata.inputs.values import Values
-from riata.losses.loss import Loss
-from riata.support.types import Floats, Ints
+from riata.losses.loss import Loss, Pilot
+from riata.support.checks import require_number
+from riata.support.types import Floats
+
+# A dispersion that adds under the first share to the variance is 0. None is above the second.
+_DISPERSIONS = 1e-3, 1e6
 
 
 @dataclass(repr=False)
 class Squared(Loss):
-    """Least squares."""
+    """Least squares, summed over the columns of y."""
 
     name = "squared"
-    is_quadratic = has_dispersion = absorbs = True
+    is_quadratic = absorbs = True
+    dispersion_power = 1
     measure, predictor = "MSE", "prediction"
 
+    responses: list[str] | None = None
 
-@dataclass(repr=False)
-class Logistic(Loss):
-    """Logistic regression for any two labels, of which the second is the event."""
+    @property
+    def parameters(self) -> list[float]:
+        return [self.n_outputs]
 
-    name = "logistic"
-    is_classifier = True
-    predictor = "log-odds"
+    @property
+    def outputs(self) -> list[str] | None:
+        return self.responses
 
-    classes: Values | None = None
+    def with_columns(self, names: list[str]) -> Self:
+        return replace(self, responses=names if len(names) > 1 else None)
 
-    def with_classes(self, classes: Values) -> Self:
-        if len(classes) > 2:
-            is_continuous = classes.dtype.kind == "f" and (classes % 1).any()
-            raise ValueError(
-                ("Unknown label type: y is continuous. " if is_continuous else "")
-                + f"Only binary classification is supported, but y has {len(classes)} classes"
-            )
-        if len(classes) < 2:
-            raise ValueError(f"y has only one class, {classes.tolist()[0]!r}, but needs two")
-        return replace(self, classes=classes)
-
-    def read(self, y: Vector) -> Floats:
-        return np.asarray(self.number(*y.labels())[:, None] == 1, dtype=np.float64)
-
-    def number(self, codes: Ints, levels: Values) -> Ints:
-        """Each row's place among the classes, or -1."""
-        assert self.classes is not None
-        return np.append(match_levels(as_objects(self.classes), as_objects(levels), "y"), -1)[codes]
-
-    def predict(self, predictor: Floats) -> Values:
-        assert self.classes is not None
-        return self.classes[(predictor > 0).astype(np.int64)]
-
-    def probabilities(self, predictor: Floats) -> Floats:
-        return np.column_stack([self.mean(-predictor), self.mean(predictor)])
-
-    def strata(self, y: Floats) -> Ints:
-        return y[:, 0].astype(np.int64)
+    def read(self, y: Vector, weights: Floats) -> Floats:
+        return y.matrix() if self.responses else super().read(y, weights)
 
 
 @dataclass(repr=False)
@@ -68,10 +50,8 @@ class Poisson(Loss):
     name = "poisson"
     needs_positive_y = absorbs = True
 
-    def read(self, y: Vector) -> Floats:
-        counts = y.numbers()
-        self._refuse(y, counts < 0, "from 0 up", "a negative value")
-        return counts[:, None]
+    def read(self, y: Vector, weights: Floats) -> Floats:
+        return _read_amounts(self, y, allows_zero=True)
 
 
 @dataclass(repr=False)
@@ -79,9 +59,87 @@ class Gamma(Loss):
     """Gamma regression with a log link, for amounts whose spread grows with their mean."""
 
     name = "gamma"
-    needs_positive_y = has_dispersion = True
+    needs_positive_y = True
+    dispersion_power = 1
 
-    def read(self, y: Vector) -> Floats:
-        amounts = y.numbers()
-        self._refuse(y, amounts <= 0, "above 0", "zero or a negative value")
-        return amounts[:, None]
+    def read(self, y: Vector, weights: Floats) -> Floats:
+        return _read_amounts(self, y, allows_zero=False)
+
+
+@dataclass(repr=False)
+class Tweedie(Loss):
+    """A loss with a log link for amounts that are often exactly 0, such as insurance claims.
+
+    Parameters
+    ----------
+    power : float, from 1 to 2
+        The variance of y is proportional to its mean to this power: 1 is Poisson, and 2 is Gamma.
+    """
+
+    name = "tweedie"
+    needs_positive_y = True
+    dispersion_power = 1
+
+    power: float = 1.5
+
+    @property
+    def parameters(self) -> list[float]:
+        return [require_number("Tweedie's power", self.power, 1, 2)]
+
+    def read(self, y: Vector, weights: Floats) -> Floats:
+        return _read_amounts(self, y, allows_zero=self.power < 2)
+
+
+@dataclass(repr=False)
+class NegativeBinomial(Loss):
+    """A loss with a log link for counts whose variance is `mean + dispersion * mean ** 2`.
+
+    Parameters
+    ----------
+    dispersion : float or None
+        None is its maximum likelihood estimate at a pilot fit. The model's `loss_` has it.
+    """
+
+    name = "negative binomial"
+    needs_positive_y = True
+
+    dispersion: float | None = None
+
+    @property
+    def parameters(self) -> list[float]:
+        if self.dispersion is None:
+            return [1]
+        return [require_number("dispersion, unless None,", self.dispersion, 0, _DISPERSIONS[1])]
+
+    @property
+    def unknown(self) -> str | None:
+        return "dispersion" if self.dispersion is None else None
+
+    def estimated(self, pilot: Pilot) -> Self:
+        def slope(log_dispersion: float) -> float:
+            return pilot.mean(partial(_dispersion_slopes, np.exp(-log_dispersion)))
+
+        least = _DISPERSIONS[0] / max(pilot.mean(np.maximum), 1)
+        low, high = np.log([least, _DISPERSIONS[1]])
+        if slope(low) <= 0:
+            return replace(self, dispersion=0.0)
+        root = high if slope(high) >= 0 else brentq(slope, low, high, xtol=1e-7)
+        return replace(self, dispersion=min(float(np.exp(root)), _DISPERSIONS[1]))
+
+    def read(self, y: Vector, weights: Floats) -> Floats:
+        return _read_amounts(self, y, allows_zero=True)
+
+
+def _dispersion_slopes(size: float, y: Floats, mean: Floats) -> Floats:
+    """The slope of each row's log-likelihood in the log of the dispersion, which is `1 / size`."""
+    gain = digamma(y + size) - digamma(size) - np.log1p(mean / size)
+    return np.asarray(size * ((y - mean) / (size + mean) - gain))
+
+
+def _read_amounts(loss: Loss, y: Vector, *, allows_zero: bool) -> Floats:
+    amounts = y.numbers()
+    if allows_zero:
+        loss._refuse(y, amounts < 0, "y from 0 up", "a negative value")
+    else:
+        loss._refuse(y, amounts <= 0, "y above 0", "zero or a negative value")
+    return amounts[:, None]

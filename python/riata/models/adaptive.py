@@ -76,7 +76,7 @@ class AdaptiveLasso(AnyLoss):
     def _solve(self, problem: Problem, request: Request) -> Paths:
         first, power = self._first_stage(problem), request.penalty.parameter
         samples = (*range(problem.n_folds), None)
-        given = [request.factors_of(problem.n_terms, fold) for fold in samples]
+        given = [request.factors_of(problem.n_coefs, fold) for fold in samples]
         problem.read_moments()
 
         def first_fit(sample: int) -> tuple[Ints, Floats]:
@@ -92,6 +92,7 @@ class AdaptiveLasso(AnyLoss):
         work = 100 * problem.n_rows * problem.n_terms
         fits = problem.each_fold(first_fit, len(samples), work, request.progress)
         union = np.unique(np.concatenate([np.flatnonzero(given[-1] == 0), *(f[0] for f in fits)]))
+        union = problem.coefs_of(survivors := problem.terms_of(union))
         # The solver's tolerance is a share of alpha, so factors must not carry the units of y.
         terms, sizes = fits[-1]
         unit = float(sizes[given[-1][terms] > 0].max(initial=0)) or 1.0
@@ -107,10 +108,10 @@ class AdaptiveLasso(AnyLoss):
         alphas = None if request.alphas is None else request.alphas / unit**power
         second = replace(request.restricted(union), factors=factors, fold_factors=folds)
         second = replace(second, penalty=penalties.LASSO, alphas=alphas)
-        paths = super()._solve(problem.restricted(union), second)
+        paths = super()._solve(problem.restricted(survivors), second)
         alphas = paths.path.alphas * unit**power if request.alphas is None else request.alphas
         paths = replace(paths, path=replace(paths.path, alphas=alphas))
-        return paths.widened(union, problem.n_terms)
+        return paths.widened(survivors, problem.n_terms)
 
 
 def _are_equal(first: Any, second: Any) -> bool:

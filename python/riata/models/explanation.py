@@ -40,7 +40,8 @@ class Explained(Regressor):
         """Each row's linear predictor, split into the parts of the inputs and of their products.
 
         The columns after the intercept come in the order of `importances_`, and have mean 0 on the
-        training rows. Any fixed effects and offset come last.
+        training rows. Any fixed effects and offset come last. With several outputs the columns have
+        two levels, so that `explain(X)[output]` is that output's frame.
         """
         import pandas as pd
 
@@ -50,7 +51,7 @@ class Explained(Regressor):
 
     @property
     def importances_(self) -> dict[str, float]:
-        """The mean absolute value of each part on the training rows, from the largest."""
+        """The mean absolute value of each part on the training rows and in all outputs."""
         if (importances := self._model.importances) is None:
             raise AttributeError(
                 "This model has no importances_, since it was saved without them, or is a linear "
@@ -70,17 +71,24 @@ class Explained(Regressor):
         model = self._model
         values = model.standardised()
         order = np.argsort(-np.abs(values), kind="stable")[: require_count("n_terms", n_terms)]
-        names = model.dictionary.names(model.path.row(model.index)[0][order])
+        names = model.path.names(model.path.row(model.index)[0][order])
         total = len(values), "selected terms"
         return plots.plot_bars(names, values[order], total, "standardised coefficient", ax)
 
     def plot_effect(
-        self, column: Any, X: Any, *, scale: str = "linear", ax: Axes | None = None
+        self,
+        column: Any,
+        X: Any,
+        *,
+        scale: str = "linear",
+        output: Any = None,
+        ax: Axes | None = None,
     ) -> Axes:
         """Draw the mean prediction over the rows of X, as a column is set to each of its values.
 
         A list of two columns gives a heat map. `scale` is "linear", for the linear predictor, or
-        "response", for the mean of y. Fixed effects and offsets are left out.
+        "response", for the mean of y. Fixed effects and offsets are left out. Several outputs
+        have a curve each, unless `output` names one, as it must for a heat map.
         """
         model, dictionary = self._model, self._model.dictionary
         is_pair = isinstance(column, list | tuple) and len(column) == 2
@@ -98,7 +106,12 @@ class Explained(Regressor):
         effect = effects.mean_effect(
             model, table, grids, np.asarray if is_linear else model.loss.mean
         )
+        outputs = model.path.outputs or []
+        if output is not None or (is_pair and outputs):
+            place = outputs.index(require_choice("output", str(output), outputs))
+            effect, outputs = effect[..., place], []
         response = "probability" if model.loss.is_classifier else "prediction"
+        response = response if model.baseline is None else "relative risk"
         label = f"average {model.loss.predictor if is_linear else response}"
         axes = [
             plots.Axis(
@@ -111,4 +124,4 @@ class Explained(Regressor):
         ]
         if is_pair:
             return plots.plot_surface(axes[0], axes[1], effect, label, ax)
-        return plots.plot_effect(axes[0], effect, label, ax)
+        return plots.plot_effect(axes[0], effect, label, ax, outputs)

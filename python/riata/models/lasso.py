@@ -95,15 +95,18 @@ class ElasticNet(AnyLoss, _Mixed):
 @public
 @dataclass(eq=False, repr=False, kw_only=True)
 class LogisticLasso(_Mixed):
-    """The elastic net with `loss="logistic"`, for any two labels. By default it is the lasso.
+    """The elastic net with `loss="logistic"`, for any labels. By default it is the lasso.
 
     Parameters
     ----------
     l1_ratio : float or list
         The lasso's share of the penalty. A list is searched along with alpha.
+    class_weight : None, "balanced" or dict by class
+        Multiplies the weight of each row. "balanced" gives all classes the same total.
     """
 
     l1_ratio: Any = 1
+    class_weight: Any = None
     _given_loss = Logistic.name
 
 

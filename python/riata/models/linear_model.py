@@ -15,16 +15,17 @@ from sklearn.metrics import r2_score
 from riata.basis.automatic import describe_resolution
 from riata.data import Intake, open_data
 from riata.data.blocks import Part
+from riata.data.outcomes import Outcomes
 from riata.data.predict import predict_on
-from riata.inputs.levels import to_labels
 from riata.inputs.values import Values
-from riata.losses import Logistic
+from riata.losses import Logistic, Loss, Squared
 from riata.models.explanation import Explained
 from riata.results.comparison import Column
 from riata.results.fitted import INTERCEPT, Caller, Fitted
+from riata.results.measures import accuracy, concordance
 from riata.results.overview import Overview
 from riata.results.path import Path
-from riata.results.review import HeldOut, reviewed
+from riata.results.review import reviewed
 from riata.results.summary import Summary
 from riata.rules import Selection
 from riata.support.checks import require_number
@@ -39,15 +40,18 @@ class LinearModel(Explained):
 
     missing: str = "error"
     feature_names: Any = None
+    _allows_outputs = False
+    """Whether least squares takes several columns of y."""
+
+    @property
+    def _given_loss(self) -> str | Loss:
+        return Squared.name
 
     def _store(self, selection: Selection) -> None:
-        problem, index = selection.problem, selection.index
-        held_out = None
-        if selection.cv is not None and selection.folded is not None:
-            fits = None if selection.fold_fits is None else selection.fold_fits(index)
-            held_out = HeldOut(selection.folded, selection.cv.mean[index], fits)
-        model = Fitted.of(problem, selection.path, index)
-        self._fitted = reviewed(model, problem, held_out, self.missing != "error")
+        model = Fitted.of(selection.problem, selection.path, selection.index)
+        self._fitted = reviewed(
+            model, selection.problem, selection.held_out, self.missing != "error"
+        )
         self._remember(selection.problem.dictionary.schema)
         if self.missing == "drop":
             self.rows_used_ = selection.problem.data.rows_with_weight()
@@ -65,7 +69,7 @@ class LinearModel(Explained):
 
     @property
     def coef_(self) -> Floats:
-        """The coefficients of all terms, in the terms' own units."""
+        """The coefficients of all terms, in their own units. Several outputs have a row each."""
         coefs = self._model.coefs
         # `SelectFromModel` offers an estimator no other way to say what it selected.
         if sys._getframe(1).f_globals.get("__name__") == "sklearn.feature_selection._base":
@@ -78,8 +82,10 @@ class LinearModel(Explained):
         return "l1"
 
     @property
-    def intercept_(self) -> float:
-        return float(self._model.path.intercepts[self._model.index])
+    def intercept_(self) -> Any:
+        """A number, or a vector for several outputs."""
+        own = self._model.path.intercepts[self._model.index]
+        return own.copy() if self._model.shape else float(own)
 
     @property
     def path_(self) -> Path:
@@ -97,9 +103,9 @@ class LinearModel(Explained):
 
     @property
     def selected_(self) -> list[str]:
-        """The names of the terms whose coefficient is not 0, in order."""
+        """The names of the terms whose coefficient is not 0 in some output, in order."""
         model = self._model
-        return model.dictionary.names(model.path.row(model.index)[0])
+        return model.dictionary.names(model.path.predictor(model.index).terms)
 
     @property
     def terms_(self) -> list[dict[str, Any]]:
@@ -116,16 +122,20 @@ class LinearModel(Explained):
         "standardised" is the coefficient times its term's standard deviation.
         """
         model = self._model
+        (numbers, coefs), outputs = model.path.row(model.index), model.path.outputs
+        constants = [INTERCEPT] if outputs is None else [f"{INTERCEPT} ({own})" for own in outputs]
         columns = {
-            "term": [INTERCEPT, *self.selected_],
-            "coefficient": [self.intercept_, *model.path.row(model.index)[1].tolist()],
-            "standardised": [None, *model.standardised().tolist()],
+            "term": [*constants, *model.path.names(numbers)],
+            "coefficient": np.append(self.intercept_, coefs).tolist(),
+            "standardised": [None] * len(constants) + model.standardised().tolist(),
         }
-        if not getattr(self, "fit_intercept", True):
-            columns = {heading: values[1:] for heading, values in columns.items()}
+        if not getattr(self, "fit_intercept", True) or model.baseline is not None:
+            columns = {heading: values[len(constants) :] for heading, values in columns.items()}
         # Where each input is one term, the terms say it all.
         is_short = len(self.selected_) == len(importances := model.importances or {})
-        shown = {} if is_short and model.dictionary.terms.shape[1] == 1 else importances
+        shown = (
+            {} if is_short and model.dictionary.terms.shape[1] == 1 and not outputs else importances
+        )
         options = "", shown, not model.dictionary.is_automatic
         return Overview(type(self).__name__, self._facts(), columns, *options)
 
@@ -137,7 +147,7 @@ class LinearModel(Explained):
         facts: dict[str, Any] = {
             "Rows": model.n_rows,
             "Terms": model.dictionary.n_terms,
-            "Selected": int(path.sizes[index]),
+            "Selected": len(path.predictor(index).terms),
         }
         if model.dictionary.is_automatic:
             facts["Resolution"] = describe_resolution(model.dictionary.atoms)
@@ -147,6 +157,13 @@ class LinearModel(Explained):
             facts["Rows dropped"] = int(np.sum(~self.rows_used_))
         if not model.loss.is_quadratic:
             facts["Loss"] = model.loss.name
+        facts |= {
+            name: own for name, own in vars(model.loss).items() if type(own) in (int, float, str)
+        }
+        if model.shape:
+            facts["Classes" if model.loss.is_classifier else "Responses"] = path.n_outputs
+        if model.baseline is not None and model.baseline.levels is not None:
+            facts["Strata"] = len(model.baseline.levels)
         if model.fixed_effects:
             facts["Fixed effects"] = sum(len(own.levels) for own in model.fixed_effects)
         # A setting that the fit chose, or settled, has its parameter's name and an underscore.
@@ -157,10 +174,10 @@ class LinearModel(Explained):
             facts["Coefficients"] = "refitted with no penalty"
         facts[f"Training {loss}"] = float(path.losses[index])
         if hasattr(self, "cv_"):
-            facts[f"Cross-validated {loss}"] = float(self.cv_.mean[index])
+            facts[f"Cross-validated {self.cv_.measure or loss}"] = float(self.cv_.mean[index])
         if hasattr(self, "ic_"):
             facts[self.ic_.criterion.upper()] = float(self.ic_.values[index])
-        if hasattr(self, "classes_"):
+        if hasattr(self, "classes_") and not model.shape:
             facts["Event"] = str(self.classes_[1])
         return facts
 
@@ -178,10 +195,11 @@ class LinearModel(Explained):
     ) -> Any:
         """A row of (low, high) for each row of X, which holds a new y with this probability.
 
-        It comes from the errors on held-out folds, and is wider where those were larger.
+        It comes from the errors on held-out folds, and is wider where those were larger. With
+        several responses, each row has a pair for each.
         """
         model = self._model
-        if model.intervals is None:
+        if not model.intervals:
             raise ValueError(
                 "predict_interval needs a regression whose alpha was cross-validated. A linear fit "
                 "of a stream in one pass has no held-out errors either"
@@ -189,7 +207,9 @@ class LinearModel(Explained):
         if require_number("level", level, 0, 1, above=True) == 1:
             raise ValueError("level must be below 1")
         predict = partial(model.interval, level=level, caller=self._caller)
-        return predict_on(X, predict, np.zeros((0, 2)), **model.arguments(absorb, offset))
+        return predict_on(
+            X, predict, np.zeros((0, *model.shape, 2)), **model.arguments(absorb, offset)
+        )
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
         bundle: dict[str, str] = super()._repr_mimebundle_(**options)
@@ -229,7 +249,9 @@ class LinearModel(Explained):
         """`finish` of the linear predictor. On a Dask collection it is lazy."""
         model = self._model
         predict = partial(_predict, model, finish, self._index_of(alpha), self._caller)
-        return predict_on(X, predict, finish(np.zeros(0)), **model.arguments(absorb, offset))
+        return predict_on(
+            X, predict, finish(np.zeros((0, *model.shape))), **model.arguments(absorb, offset)
+        )
 
     def score(
         self,
@@ -240,17 +262,27 @@ class LinearModel(Explained):
         clusters: Any = None,
         absorb: Any = None,
         offset: Any = None,
+        strata: Any = None,
     ) -> float:
-        """R squared, or a classifier's accuracy. It takes whatever `fit` takes."""
+        """R squared, a classifier's accuracy, or a Cox model's concordance.
+
+        It takes whatever `fit` takes.
+        """
         model = self._model
         given = {"y": y, "sample_weight": sample_weight, "clusters": clusters}
+        if model.baseline is not None:
+            given["strata"] = model.baseline.argument(strata)
         intake = Intake(self.missing, {}, model.loss.is_classifier, self.feature_names)
-        data = open_data(X, given | model.arguments(absorb, offset), self.n_jobs, intake)
-        parts = data.reduce(partial(_outcomes, model, self._caller), add)
-        observed, predicted, weights = map(np.concatenate, zip(*parts, strict=True))
-        if model.loss.is_classifier:
-            return float(np.average(observed == predicted, weights=weights))
-        return float(r2_score(observed, predicted, sample_weight=weights))
+        needs = None if model.baseline is None else "A concordance"
+        data = open_data(X, given | model.arguments(absorb, offset), self.n_jobs, intake, needs)
+        own = Outcomes.joined(data.reduce(partial(_outcomes, model, self._caller), add))
+        if not model.loss.is_stratified:
+            predicted = model.loss.mean(own.linear.reshape(-1, *model.shape))
+            return float(r2_score(own.y, predicted, sample_weight=own.weights))
+        values, weight = (accuracy if model.loss.is_classifier else concordance)(model.loss, own)
+        if not weight:
+            raise ValueError("A concordance needs an event that some other row outlasts")
+        return float(values[0])
 
 
 def _predict(
@@ -264,10 +296,12 @@ def _predict(
     return finish(model.linear_predictor(X, index, caller, **given))
 
 
-def _outcomes(model: Fitted, caller: Caller, part: Part) -> list[tuple[Values, Values, Floats]]:
-    """y, its prediction and the weights. Classes are given by their numbers."""
-    loss, y = model.loss, part.vector("y")
-    predicted = loss.predict(model.on_table(part.table, part.vectors, model.index, caller))
-    if not isinstance(loss, Logistic):
-        return [(y.matrix(), predicted, part.weights)]
-    return [(loss.number(*y.labels()), loss.number(*to_labels(predicted)), part.weights)]
+def _outcomes(model: Fitted, caller: Caller, part: Part) -> list[Outcomes]:
+    loss, rows = model.loss, np.flatnonzero(part.weights)
+    linear = model.on_table(part.table, part.vectors, model.index, caller)[rows]
+    own = Outcomes.of(loss, part, rows, linear.reshape(len(rows), 1, loss.n_outputs))
+    if isinstance(loss, Logistic) and not (loss.has_proportions or model.shape):
+        # A class that the model has never seen is always a miss.
+        is_new = loss.number(*part.vector("y").labels())[rows] < 0
+        own.y[is_new, 0] = linear[is_new] <= 0
+    return [own]

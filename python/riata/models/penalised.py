@@ -13,20 +13,21 @@ from sklearn.utils.metaestimators import available_if
 
 from riata.basis import Basis
 from riata.basis.automatic import penalty_factors
-from riata.basis.dictionary import recipes_of
-from riata.data import Intake, Problem, impute, open_data, read_problem
+from riata.data import Problem
 from riata.data.imputation import hoping_for_no_holes
-from riata.data.reading import require_absorbable
-from riata.inputs.row_numbers import warn_of_row_numbers
 from riata.inputs.values import Values
-from riata.losses import Logistic, Loss, Squared, as_loss
+from riata.losses import Logistic, Loss, as_loss
 from riata.losses.loss import kind_of
-from riata.models.linear_model import LinearModel
+from riata.models.reading import read_for
+from riata.models.survival import SurvivalModel
 from riata.models.term_options import read_bounds, read_factors
 from riata.rules import CV, SIS, PlugIn, Rule, Selection, as_rule
+from riata.rules.calibration import calibrated
+from riata.rules.rule import Fixed
 from riata.solvers import Paths, Request, solve
 from riata.solvers.descent import warn_if_separated
 from riata.support.checks import require_count, require_flag, require_number
+from riata.support.limits import require_memory
 from riata.support.progress import progress_bar
 
 # With so many rows, two folds choose alpha for the automatic basis as well as five.
@@ -38,7 +39,7 @@ def _is_classifier(model: Penalised) -> bool:
 
 
 @dataclass(eq=False, repr=False)
-class Penalised(LinearModel):
+class Penalised(SurvivalModel):
     """A subclass gives its penalty in `_requests`.
 
     Parameters
@@ -110,16 +111,17 @@ class Penalised(LinearModel):
         clusters: Any = None,
         absorb: Any = None,
         offset: Any = None,
+        strata: Any = None,
     ) -> Self:
         """Fit the model. Each argument after X may name a column of X, which is then no input.
 
         Weights are relative. `clusters` makes plug-in loadings cluster-robust and keeps each
         cluster within one fold. `absorb` sweeps out fixed effects. `offset`, such as log exposure,
-        is added to the linear predictor.
+        is added to the linear predictor. Each of a Cox model's `strata` has a hazard of its own.
         """
         self._forget()
         given = {"y": y, "sample_weight": sample_weight, "clusters": clusters, "absorb": absorb}
-        hoping_for_no_holes(partial(self._fit, X, given | {"offset": offset}))
+        hoping_for_no_holes(partial(self._fit, X, given | {"offset": offset, "strata": strata}))
         return self
 
     def _fit(self, X: Any, given: dict[str, Any], expects_holes: bool) -> None:
@@ -129,17 +131,19 @@ class Penalised(LinearModel):
         problem = read_for(self, X, given, loss, rule.needs_all_rows(), expects_holes)
         dictionary = problem.dictionary
         factors = read_factors(self.penalty_factor, dictionary)
+        problem = calibrated(problem, factors, isinstance(rule, Fixed) and rule.alpha == 0)
         # The plug-in rule has loadings of its own.
         if dictionary.is_automatic and not isinstance(rule, PlugIn):
-            own = penalty_factors(
-                dictionary.atoms, dictionary.terms, problem.scales.deviations[:-1]
-            )
+            own = penalty_factors(dictionary.atoms, dictionary.terms, problem.term_deviations)
             factors = own if factors is None else factors * own
             rule = CV(5 if problem.n_rows < _MANY_ROWS else 2) if self.alpha == "cv" else rule
         bounds = read_bounds(self.bounds, dictionary, factors)
+        request = replace(request, factors=factors, bounds=bounds)
+        if problem.n_outputs > 1:
+            require_memory(64 * problem.n_coefs, f"The terms of {problem.n_outputs:,} outputs")
+            request = request.restricted(np.tile(np.arange(problem.n_terms), problem.n_outputs))
         with progress_bar(self.progress, type(self).__name__) as progress:
-            request = replace(request, factors=factors, bounds=bounds, progress=progress)
-            selection = self._select(rule, problem, request)
+            selection = self._select(rule, problem, replace(request, progress=progress))
         warn_if_separated(selection.problem, selection.request, selection.path, selection.index)
         self._store(selection)
         self._report(selection)
@@ -147,12 +151,12 @@ class Penalised(LinearModel):
     def predict(
         self, X: Any, alpha: float | str | None = None, *, absorb: Any = None, offset: Any = None
     ) -> Any:
-        """The mean, or the likelier class, at the chosen alpha or "min", "1se" or one on the path.
+        """The mean, the likeliest class, or a Cox model's log relative risk.
 
-        A model with fixed effects or an offset needs them, unless they came from a column of X. On
-        a Dask collection the result is lazy.
+        `alpha` may be "min", "1se" or one on the path. A model with fixed effects or an offset
+        needs them, unless they came from a column of X. On a Dask collection the result is lazy.
         """
-        return self._predict(X, alpha, self._model.loss.predict, absorb, offset)
+        return self._predict(X, alpha, self._model.loss.prediction, absorb, offset)
 
     @available_if(_is_classifier)
     def predict_proba(self, X: Any, alpha: float | str | None = None, *, offset: Any = None) -> Any:
@@ -163,12 +167,17 @@ class Penalised(LinearModel):
     def decision_function(
         self, X: Any, alpha: float | str | None = None, *, offset: Any = None
     ) -> Any:
-        """The log-odds of the second class."""
+        """The log-odds of the second class, or with more classes the linear predictor of each."""
         return self._predict(X, alpha, np.asarray, offset=offset)
 
     @property
+    def loss_(self) -> Loss:
+        """The loss, with any parameter that the fit estimated."""
+        return self._model.loss
+
+    @property
     def classes_(self) -> Values:
-        """A classifier's labels. The second is the event."""
+        """A classifier's labels. Of two, the second is the event."""
         return np.asarray(self._classifier.classes)
 
     @property
@@ -177,16 +186,13 @@ class Penalised(LinearModel):
             raise AttributeError("Only a model that was fitted with loss='logistic' has classes")
         return loss
 
-    @property
-    def _given_loss(self) -> str | Loss:
-        return Squared.name
-
     def __sklearn_tags__(self) -> Tags:
         tags, loss = super().__sklearn_tags__(), kind_of(self._given_loss)
         tags.target_tags.positive_only = loss.needs_positive_y
+        tags.target_tags.multi_output = loss.is_quadratic and self._allows_outputs
         if loss.is_classifier:
             tags.estimator_type, tags.regressor_tags = "classifier", None
-            tags.classifier_tags = ClassifierTags(multi_class=False)
+            tags.classifier_tags = ClassifierTags()
         return tags
 
     def _settings(self) -> Request:
@@ -242,36 +248,18 @@ class AnyLoss(Penalised):
 
     Parameters
     ----------
-    loss : "squared", "logistic", "poisson" or "gamma"
-        The likelihood. With "logistic" the estimator is a classifier.
+    loss : str or loss
+        "squared", for one column of y or several; "logistic", which makes a classifier; "poisson",
+        "gamma", `Tweedie` or `NegativeBinomial`; "huber" or `Huber`; "quantile" or `Quantile`;
+        "cox" or `Cox`.
+    class_weight : None, "balanced" or dict by class
+        With "logistic", multiplies the weight of each row. "balanced" gives all classes one total.
     """
 
     loss: str | Loss = "squared"
+    class_weight: Any = None
+    _allows_outputs = True
 
     @property
     def _given_loss(self) -> str | Loss:
         return self.loss
-
-
-def read_for(
-    model: Any,
-    X: Any,
-    given: dict[str, Any],
-    loss: Loss,
-    in_memory_for: str | None,
-    expects_holes: bool,
-) -> Problem:
-    """The problem, under a model's `basis`, `keep`, `fit_intercept`, `extrapolate` and `n_jobs`."""
-    intercept = require_flag("fit_intercept", model.fit_intercept)
-    extrapolate = model.extrapolate
-    if extrapolate is not None:
-        extrapolate = require_number("extrapolate, unless None,", extrapolate, 0)
-    in_memory_for = require_absorbable(loss, given["absorb"], intercept) or in_memory_for
-    bases = {"X": recipes_of(model.basis, model.keep)}
-    intake = Intake(model.missing, bases, loss.is_classifier, model.feature_names, expects_holes)
-    settings = {"clusters": given["clusters"], "intercept": intercept, "extrapolate": extrapolate}
-    data, fills = impute(open_data(X, given, model.n_jobs, intake, in_memory_for), intake)
-    problem = read_problem(data, loss, model.basis, model.keep, fills=fills, **settings)
-    if data.whole is not None and intake.picks_by_kind:
-        warn_of_row_numbers(data.whole.table, problem.dictionary.numeric)
-    return problem

@@ -24,6 +24,8 @@ _WIDEST_FUSED_SCALES = 1e8
 class GroupLasso(AnyLoss):
     """`alpha * sqrt(size) * norm(factor * sd * coef)` for each group, which is in or out whole.
 
+    With several outputs, a group has its terms' coefficients in all of them.
+
     Parameters
     ----------
     groups : labels, list of lists, dict or None
@@ -35,8 +37,8 @@ class GroupLasso(AnyLoss):
     groups: Any = None
 
     def _requests(self, request: Request, problem: Problem) -> list[Request]:
-        labels = _read_groups(self.groups, problem.dictionary)
-        factors = request.factors_of(problem.n_terms)
+        labels = np.tile(_read_groups(self.groups, problem.dictionary), problem.n_outputs)
+        factors = request.factors_of(problem.n_coefs)
         sizes = np.bincount(labels, np.isfinite(factors) & (factors > 0))
         if sizes.max() <= 1:
             return [request]
@@ -104,11 +106,12 @@ class FusedLasso(AnyLoss):
 
     def _requests(self, request: Request, problem: Problem) -> list[Request]:
         ratio = require_number("l1_ratio", self.l1_ratio, 0, 1)
-        if problem.n_terms > MOST_FUSED_TERMS:
+        if problem.n_coefs > MOST_FUSED_TERMS:
             raise ValueError(
-                f"FusedLasso takes at most {MOST_FUSED_TERMS:,} terms, not {problem.n_terms:,}"
+                f"FusedLasso takes at most {MOST_FUSED_TERMS:,} terms over all outputs, not "
+                f"{problem.n_coefs:,}"
             )
-        scales = problem.scales.deviations[:-1]
+        scales = problem.term_deviations
         scales = scales[scales > 0]
         if len(scales) and scales.max() > _WIDEST_FUSED_SCALES * scales.min():
             raise ValueError(
@@ -119,7 +122,7 @@ class FusedLasso(AnyLoss):
             raise ValueError(
                 "screen has no meaning for FusedLasso: it would change which terms are neighbours"
             )
-        if ratio == 0 and not np.isin(request.factors_of(problem.n_terms), [0, 1, np.inf]).all():
+        if ratio == 0 and not np.isin(request.factors_of(problem.n_coefs), [0, 1, np.inf]).all():
             raise ValueError(
                 "penalty_factor scales only the lasso's share, so with l1_ratio=0 it may hold "
                 "only 0, 1 and infinity"

@@ -10,7 +10,7 @@ from riata.data import Problem
 from riata.data.imputation import hoping_for_no_holes
 from riata.losses import Squared
 from riata.models.linear_model import LinearModel
-from riata.models.penalised import read_for
+from riata.models.reading import read_for
 from riata.models.term_options import read_factors
 from riata.penalties import Size
 from riata.rules import CV, IC, Selection
@@ -96,7 +96,7 @@ class SubsetModel(LinearModel):
                 raise ValueError(f"size={size!r} needs a model that was cross-validated")
         elif size is not None and require_count("size", size, 0) > largest:
             raise ValueError(f"size={size} is not on the path, which ends at {largest}")
-        return self._predict(X, size, self._model.loss.predict, absorb)
+        return self._predict(X, size, self._model.loss.prediction, absorb)
 
     def _search(self) -> str:
         raise NotImplementedError

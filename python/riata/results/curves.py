@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from riata.results import plots
+from riata.results.measures import Measure
 from riata.storage import record
 from riata.support.types import Floats
 
@@ -26,18 +27,26 @@ class CVCurve:
     alpha_min: float
     alpha_1se: float
     """The largest alpha whose loss is within one standard error of the least."""
+    measure: str | None = None
+    """What `CV.scoring` put in the place of the loss. `alpha_min` is then where that is best."""
 
     @classmethod
-    def of(cls, alphas: Floats, fold_losses: Floats, fold_weights: Floats) -> CVCurve:
-        mean, se = pool(fold_losses, fold_weights)
-        best = first_minimum(mean)
-        within = int(np.argmax(mean <= mean[best] + se[best]))
-        return cls(alphas, mean, se, float(alphas[best]), float(alphas[within]))
+    def of(
+        cls, alphas: Floats, values: Floats, weights: Floats, measure: Measure | None = None
+    ) -> CVCurve:
+        """From folds by alphas of values, and each fold's weight."""
+        sign = -1 if measure is not None and measure.is_gain else 1
+        losses, se = pool(sign * values, weights)
+        best = first_minimum(losses)
+        within = int(np.argmax(losses <= losses[best] + se[best]))
+        chosen = float(alphas[best]), float(alphas[within])
+        return cls(alphas, sign * losses, se, *chosen, None if measure is None else measure.name)
 
     def plot(self, *, ax: Axes | None = None) -> Axes:
         """Draw the loss, with bars of one standard error and both choices of alpha."""
-        choices = {"min": self.alpha_min, "1se": self.alpha_1se}
-        return plots.plot_curve(self.alphas, self.mean, self.se, "held-out loss", choices, ax)
+        choices = {"best" if self.measure else "min": self.alpha_min, "1se": self.alpha_1se}
+        label = f"held-out {self.measure or 'loss'}"
+        return plots.plot_curve(self.alphas, self.mean, self.se, label, choices, ax)
 
 
 @record("criterion curve")
@@ -70,7 +79,8 @@ def pool(fold_losses: Floats, fold_weights: Floats) -> tuple[Floats, Floats]:
     shares = shares / shares.sum()
     with np.errstate(invalid="ignore", over="ignore"):
         mean = (shares * losses).sum(axis=0)
-        # Relative to the mean, a loss cannot overflow or underflow when it is squared.
-        variance = (shares * (losses / mean - 1) ** 2).sum(axis=0) / max(len(shares) - 1, 1)
-        se = mean * np.sqrt(variance)
+        # Relative to their size, losses cannot overflow or underflow when they are squared.
+        size = np.abs(losses).max(axis=0, initial=0)
+        variance = (shares * ((losses - mean) / size) ** 2).sum(axis=0) / max(len(shares) - 1, 1)
+        se = size * np.sqrt(variance)
     return np.where(np.isfinite(mean), mean, np.inf), np.where(np.isfinite(se), se, 0.0)

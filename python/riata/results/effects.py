@@ -77,12 +77,21 @@ def known_numbers(table: Table, position: int) -> Floats:
 def mean_effect(
     model: Fitted, table: Table, grids: dict[int, Grid], scale: Callable[[Floats], Floats]
 ) -> Floats:
-    """An axis for each column. The mean is over the rows of the table, or over an even sample."""
+    """An axis for each column and any outputs. The mean is over the rows, or an even sample."""
+    shape, count = [len(values) for values in grids.values()], model.path.n_outputs
+    terms = model.dictionary.terms[model.path.predictor(model.index).terms]
+    table = model.dictionary.completed(table, terms)[0]
+    rows = sample_of(table, min(_MOST_ROWS, _MOST_CELLS // (count * int(np.prod(shape))) + 1))
+    sums = np.stack([_sums(own, table, grids, rows) for own in model.outputs], axis=-1)
+    means = scale(sums.reshape(-1, *model.shape)).reshape(-1, *shape, *model.shape)
+    return np.asarray(means.mean(axis=0))
+
+
+def _sums(model: Fitted, table: Table, grids: dict[int, Grid], rows: Ints) -> Floats:
+    """Rows by points of the grids: the linear predictor of one output."""
     dictionary, predictor = model.dictionary, model.path.predictor(model.index)
     terms, coefs = dictionary.terms[predictor.terms], predictor.matrix[:, 0]
-    limits, table = model.limits_of(predictor.terms), dictionary.completed(table, terms)[0]
-    shape = [len(values) for values in grids.values()]
-    rows = sample_of(table, min(_MOST_ROWS, _MOST_CELLS // int(np.prod(shape)) + 1))
+    limits = model.limits_of(predictor.terms)
     moves = np.isin(dictionary.atoms.column[terms], list(grids)).any(axis=1)
     moves |= np.isfinite(limits[:, 2:]).any(axis=1) & (model.sum_limits is not None)
     rest_of_sum, fixed = np.full((table.n_rows, 1), predictor.constants[0]), np.flatnonzero(~moves)
@@ -100,7 +109,7 @@ def mean_effect(
     if model.sum_limits is not None:
         low, high = model.sum_limits[0]
         sums = sums.clip(low + beyond.clip(max=0), high + beyond.clip(min=0))
-    return np.asarray(scale(sums.ravel()).reshape(-1, *shape).mean(axis=0))
+    return np.asarray(sums)
 
 
 def sample_of(table: Table, count: int = _MOST_ROWS) -> Ints:

@@ -16,10 +16,11 @@ from riata.inputs import Table, Vector, read_data, read_table
 from riata.inputs.levels import as_objects, match_levels, plain_level
 from riata.inputs.product import finite_product
 from riata.inputs.values import warn_of_stand_ins
-from riata.losses import Loss
+from riata.losses import Cox, Loss
 from riata.results.intervals import Intervals
 from riata.results.parts import Measured, Parts
 from riata.results.path import Path
+from riata.results.survival import Baseline
 from riata.storage import record
 from riata.support.limits import require_memory
 from riata.support.threads import threads_for
@@ -39,13 +40,16 @@ class Caller(NamedTuple):
 @record("fixed effects")
 @dataclass(frozen=True, eq=False)
 class FixedEffects:
-    """The absorbed levels of one factor that had weight, and their effects, as levels by alphas."""
+    """The absorbed levels of one factor that had weight, and their effects, as levels by alphas.
+
+    Several outputs add a last axis.
+    """
 
     column: str | None
     levels: list[Any]
     effects: Floats
 
-    def by_level(self, index: int) -> dict[Any, float]:
+    def by_level(self, index: int) -> dict[Any, Any]:
         return dict(zip(self.levels, self.effects[:, index].tolist(), strict=True))
 
     def at(self, given: Vector, position: int, index: int, allows_holes: bool) -> Floats:
@@ -53,7 +57,8 @@ class FixedEffects:
         codes, levels = given.table.labels(position, allow_missing=allows_holes)
         where = f"column {given.names[position]!r}" if given.is_from_x else "absorb"
         places = np.append(match_levels(self.levels, as_objects(levels), where), -1)
-        return np.asarray(np.append(self.effects[:, index], np.nan)[places][codes])
+        own = self.effects[:, index]
+        return np.asarray(np.concatenate([own, np.nan * own[:1]])[places][codes])
 
     def to_state(self) -> dict[str, Any]:
         return vars(self) | {"levels": list(map(plain_level, self.levels))}
@@ -69,18 +74,20 @@ class Fitted:
     n_rows: int
     fixed_effects: Sequence[FixedEffects]
     has_offset: bool
-    offset_column: str | None
+    offset_column: str | list[str] | None
     limits: Floats
     """For each term that the path uses, the (low, high) within which it is held."""
     ranges: Floats | None = None
     """Likewise, the training range of a straight term."""
     sum_limits: Floats | None = None
-    measured: Measured | None = None
-    intervals: Intervals | None = None
+    measured: Sequence[Measured] = ()
+    intervals: Sequence[Intervals] = ()
+    """The last three have an entry for each output, if they have any."""
+    baseline: Baseline | None = None
 
     @classmethod
     def of(cls, problem: Problem, path: Path, index: int) -> Fitted:
-        used, data, fixed_effects = path.used(), problem.data, []
+        used, data, fixed_effects = path.used_terms(), problem.data, []
         effects = problem.fixed_effects(path.predictors()) if problem.absorbed else np.zeros(0)
         for factor in problem.absorbed:
             (own, effects) = np.split(effects, [len(factor.levels)])
@@ -89,16 +96,48 @@ class Fitted:
             # A level whose counts are all 0 has an effect of minus infinity.
             is_finite = seen & np.isfinite(own).all(axis=1)
             means = np.average(own[is_finite], axis=0, weights=factor.weights[is_finite])
-            path = replace(path, intercepts=path.intercepts + means)
-            own = own[seen] - means
+            path = replace(path, intercepts=path.intercepts + means.reshape(path.intercepts.shape))
+            own = (own[seen] - means).reshape(-1, *path.intercepts.shape)
             fixed_effects.append(FixedEffects(column, as_objects(factor.levels[seen]), own))
         deviations = path.known_deviations(problem.deviations)
         path = replace(path, dictionary=problem.dictionary, deviations=deviations, chosen=index)
+        if (outputs := problem.loss.outputs) is not None:
+            path = replace(path, outputs=list(map(str, outputs)))
         limits: tuple[Any, ...] = (np.full((len(used), 2), _NO_LIMITS),)
         if (found := problem.limits(used)) is not None:
             limits = found[0][:, :2].copy(), found[0][:, 2:].copy(), found[1]
-        offset = data.has("offset"), data.layout.column("offset")
-        return cls(path, problem.loss, problem.n_rows, fixed_effects, *offset, *limits)
+        named: str | list[str] | None = data.layout.column("offset")
+        if named is not None and len(names := data.layout.schemas["offset"].names or ()) > 1:
+            named = list(names)
+        offset = data.has("offset"), named
+        model = cls(path, problem.loss, problem.n_rows, fixed_effects, *offset, *limits)
+        if isinstance(problem.loss, Cox):
+            return replace(model, baseline=Baseline.of(problem, path.predictor(index)))
+        return model
+
+    @property
+    def outputs(self) -> list[Fitted]:
+        """Each output as a model of its own, whose linear predictor is that output's."""
+        return [self] if self.path.n_outputs == 1 else self._outputs
+
+    @cached_property
+    def _outputs(self) -> list[Fitted]:
+        return list(map(self._output, range(self.path.n_outputs)))
+
+    def _output(self, output: int) -> Fitted:
+        path, own = self.path.output(output), slice(output, output + 1)
+        places = self.places(path.used())
+        effects = [replace(one, effects=one.effects[:, :, output]) for one in self.fixed_effects]
+        return replace(
+            self,
+            path=path,
+            fixed_effects=effects,
+            limits=self.limits[places],
+            ranges=None if self.ranges is None else self.ranges[places],
+            sum_limits=None if self.sum_limits is None else self.sum_limits[own],
+            measured=self.measured[own],
+            intervals=self.intervals[own],
+        )
 
     @property
     def dictionary(self) -> Dictionary:
@@ -113,32 +152,41 @@ class Fitted:
 
     @cached_property
     def coefs(self) -> Floats:
-        return self.path.dense(self.index)
+        return self.path.dense(self.index).reshape(*self.shape, -1)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """That of one row's linear predictor."""
+        return self.path.intercepts.shape[1:]
 
     @cached_property
     def used(self) -> Ints:
         """The terms that are selected anywhere on the path."""
-        return self.path.used()
+        return self.path.used_terms()
 
     @cached_property
     def parts(self) -> Parts:
-        if self.measured is None:
+        if not self.measured:
             raise ValueError("This model was saved without the means of its terms: fit it again")
         (terms, coefs), dictionary = self.path.row(self.index), self.dictionary
-        return Parts.of(dictionary.atoms, dictionary.terms[terms], coefs, self.measured.means)
+        return Parts.of(dictionary.atoms, dictionary.terms[terms], coefs, self.measured[0].means)
 
     @property
     def ranking(self) -> Ints:
         """The parts, from the largest if their sizes are known."""
-        sizes = None if self.measured is None else self.measured.sizes
+        sizes = self.measured[0].sizes if self.measured else None
         return np.arange(len(self.parts.ends)) if sizes is None else (-sizes).argsort(kind="stable")
 
     @property
     def importances(self) -> dict[str, float] | None:
-        if self.measured is None or self.measured.sizes is None:
-            return None
-        names, sizes = self.parts.names(self.dictionary), self.measured.sizes.tolist()
-        return {names[part]: sizes[part] for part in self.ranking.tolist()}
+        """With several outputs, the mean over those."""
+        totals: dict[str, float] = {}
+        for own in self.outputs:
+            if not own.measured or (sizes := own.measured[0].sizes) is None:
+                return None
+            for name, size in zip(own.parts.names(self.dictionary), sizes.tolist(), strict=True):
+                totals[name] = totals.get(name, 0) + size / self.path.n_outputs
+        return dict(sorted(totals.items(), key=lambda pair: -pair[1]))
 
     def places(self, terms: Ints) -> Ints:
         """Where some of the used terms are among them."""
@@ -153,10 +201,13 @@ class Fitted:
         """Each selected term's coefficient times its standard deviation."""
         assert self.path.deviations is not None
         terms, coefs = self.path.row(self.index)
-        return coefs * self.path.deviations[self.places(terms)]
+        return coefs * self.path.deviations[self.path.used().searchsorted(terms)]
 
     def records(self) -> list[dict[str, Any]]:
         """The selected terms, with all that it takes to predict from them."""
+        if (names := self.loss.outputs) is not None and self.shape:
+            pairs = zip(names, self.outputs, strict=True)
+            return [record | {"output": name} for name, own in pairs for record in own.records()]
         terms, coefs = self.path.row(self.index)
         records = self.dictionary.records(terms)
         for own, limits, coef in zip(records, self.limits_of(terms), coefs.tolist(), strict=True):
@@ -184,7 +235,8 @@ class Fitted:
         if any(value is not None for value in given.values()):
             return self.on_table(*read_data(X, **given), index, caller)
         if self.dictionary.is_plain:
-            product = finite_product(X, self.path.dense(index), caller.n_jobs)
+            coefs = self.path.dense(index).reshape(*self.shape, -1)
+            product = finite_product(X, coefs, caller.n_jobs)
             if product is not None:
                 product += self.path.intercepts[index]
                 return product
@@ -197,16 +249,24 @@ class Fitted:
         out = self._sum_of_terms(table, index, added.pop(_FIXED_EFFECTS, 0))
         return np.asarray(out + added[_OFFSET]) if added else out
 
-    def explain(self, X: Any, vectors: dict[str, Vector | None], caller: Caller) -> dict[str, Any]:
-        """The columns whose sum is the linear predictor."""
-        parts, (terms, coefs) = self.parts, self.path.row(self.index)
-        assert self.measured is not None
+    def explain(self, X: Any, vectors: dict[str, Vector | None], caller: Caller) -> dict[Any, Any]:
+        """The columns whose sum is the linear predictor. Several outputs come first in the keys."""
         table, added = self._read(X, vectors, self.index, caller)
+        if (names := self.loss.outputs) is None:
+            return self._explain(table, added)
+        columns: dict[Any, Any] = {}
+        for output, (name, own) in enumerate(zip(names, self.outputs, strict=True)):
+            parts = own._explain(table, {key: added[key][:, output] for key in added})
+            columns |= {(name, key): parts[key] for key in parts}
+        return columns
+
+    def _explain(self, table: Table, added: dict[str, Floats]) -> dict[str, Floats]:
+        parts, (terms, coefs) = self.parts, self.path.row(self.index)
         require_memory(16 * table.n_rows * len(parts.ends), "The parts of these predictions")
         design = build_design([(table, self.dictionary.atoms)], parts.table)
         design.use_threads(table.threads)
         values = parts.values(design, self.limits_of(terms))
-        intercept = self.path.intercepts[self.index] + coefs @ self.measured.means[: len(terms)]
+        intercept = self.path.intercepts[self.index] + coefs @ self.measured[0].means[: len(terms)]
         if self.sum_limits is not None and len(values):
             # Where the sum has been held, each part gives up its share.
             effects, sizes = added.get(_FIXED_EFFECTS, 0), np.abs(values)
@@ -218,21 +278,31 @@ class Fitted:
         return {INTERCEPT: np.full(table.n_rows, intercept), **columns, **added}
 
     def interval(self, X: Any, level: float, caller: Caller, **given: Any) -> Floats:
-        """Rows of (low, high)."""
-        assert self.intervals is not None
+        """Rows of (low, high), or with several outputs rows of those pairs."""
         X, vectors = read_data(X, **given)
         table, added = self._read(X, vectors, self.index, caller)
         linear = self._sum_of_terms(table, self.index, added.get(_FIXED_EFFECTS, 0))
         predictions = self.loss.mean(linear + added.get(_OFFSET, 0))
-        ends = self.intervals.around(predictions, lambda k: table.numbers([k])[:, 0], level)
+        each = zip(self.intervals, predictions.reshape(table.n_rows, -1).T, strict=True)
+        pairs = [own.around(mean, lambda k: table.numbers([k])[:, 0], level) for own, mean in each]
+        ends = np.stack(pairs, axis=1).reshape(table.n_rows, *self.shape, 2)
         return ends.clip(0) if self.loss.needs_positive_y else ends
+
+    def survival(self, X: Any, times: Floats, caller: Caller, **given: Any) -> Floats:
+        """Rows by times."""
+        assert self.baseline is not None
+        table, vectors = read_data(X, **given)
+        places = self.baseline.places(vectors["strata"], table.n_rows)
+        return self.baseline.survival(
+            self.on_table(table, vectors, self.index, caller), places, times
+        )
 
     def _read(
         self, X: Any, vectors: dict[str, Vector | None], index: int, caller: Caller
     ) -> tuple[Table, dict[str, Floats]]:
         """The table with its holes filled, and any fixed effects and offsets."""
         table = read_table(X).aligned(self.dictionary.schema, caller.name)
-        terms, added = self.dictionary.terms[self.path.row(index)[0]], {}
+        terms, added = self.dictionary.terms[self.path.predictor(index).terms], {}
         table.threads = threads_for(table.n_rows * max(len(terms), table.n_columns), caller.n_jobs)
         table, stand_ins = self.dictionary.completed(table, terms)
         if (levels := vectors.get("absorb")) is not None:
@@ -241,22 +311,28 @@ class Fitted:
                     f"The model has {len(self.fixed_effects)} set(s) of fixed effects, but absorb "
                     f"has {levels.table.n_columns} column(s)"
                 )
-            added[_FIXED_EFFECTS] = np.zeros(table.n_rows)
+            added[_FIXED_EFFECTS] = np.zeros((table.n_rows, *self.shape))
             for place, (own, name) in enumerate(zip(self.fixed_effects, levels.names, strict=True)):
                 effects = own.at(levels, place, index, self.dictionary.means is not None)
-                if count := int(np.isnan(effects).sum()):
+                if count := int(np.isnan(effects).sum()) // self.path.n_outputs:
                     stand_ins[name] = count
                 # The effects have a mean of 0.
                 added[_FIXED_EFFECTS] += np.where(np.isnan(effects), 0, effects)
         if (offsets := vectors.get("offset")) is not None:
-            added[_OFFSET] = offsets.numbers()
+            every = np.broadcast_to(
+                self.loss.read_offset(offsets), (table.n_rows, self.path.n_outputs)
+            )
+            added[_OFFSET] = every.reshape(table.n_rows, *self.shape)
         warn_of_stand_ins(stand_ins)
         return table, added
 
     def _sum_of_terms(self, table: Table, index: int, effects: Floats | float) -> Floats:
         """With the intercept and the fixed effects, and within the limits."""
         predictor = self.path.predictor(index)
-        terms, out = predictor.terms, np.full(table.n_rows, predictor.constants[0])
+        terms, out = (
+            predictor.terms,
+            np.full((table.n_rows, *self.shape), self.path.intercepts[index]),
+        )
         design = build_design([(table, self.dictionary.atoms)], self.dictionary.terms[terms])
         design.use_threads(table.threads)
         limits = self.limits_of(terms)
@@ -264,7 +340,7 @@ class Fitted:
             predictor, terms=np.arange(len(terms)), limits=limits, sum_limits=self.sum_limits
         )
         out += effects
-        design.predict(own, out[:, None])
+        design.predict(own, out.reshape(table.n_rows, len(predictor)))
         return out
 
 

@@ -74,17 +74,22 @@ class Intervals:
 
 
 def held_out_sample(
-    predictors: Variables, scale: float, columns: Sequence[int], share: float, rows: Rows
+    predictors: Variables,
+    scale: float,
+    output: int,
+    columns: Sequence[int],
+    share: float,
+    rows: Rows,
 ) -> Floats:
     """As `Intervals.of` takes it. With a predictor for each fold, a row gets that of its own."""
     chosen, folds = rows.sample(share), np.zeros(len(rows.weights), dtype=np.int64)
     for fold, (test, _) in enumerate(rows.splits if len(predictors) > 1 else ()):
         folds[test] = fold
     linear = rows.values(predictors, chosen)[np.arange(len(chosen)), folds[chosen]]
-    y, table = rows.y[chosen, 0], rows.part.table
-    errors = y - rows.loss.mean(linear + (0 if rows.offset is None else rows.offset[chosen]))
+    y, table = rows.y[chosen, output], rows.part.table
+    errors = y - rows.loss.mean(linear + (0 if rows.offset is None else rows.offset[chosen, 0]))
     # Least squares has taken any offset from its own y.
-    predictions = rows.part.vector("y").table.column_at(0, chosen) - errors
+    predictions = rows.part.vector("y").table.column_at(output, chosen) - errors
     features = [table.column_at(column, chosen) for column in columns]
     sample = np.array([rows.weights[chosen], scale * errors, predictions, *features])
     return sample[:, np.isfinite(sample).all(axis=0)]

@@ -26,7 +26,9 @@ class Path:
 
     alphas: Floats
     coefs: sp.csr_array[np.float64] = field(repr=False)
+    """With several outputs, a row has all the terms of one output after another."""
     intercepts: Floats = field(repr=False)
+    """With several outputs, a column for each."""
     losses: Floats = field(repr=False)
     """The mean squared error, or the mean deviance, on the rows that were fitted."""
     kkt: Floats = field(repr=False)
@@ -41,6 +43,16 @@ class Path:
     """The standard deviations of the `used` terms, likewise, or sooner if the solver had them."""
     chosen: int | None = field(default=None, repr=False)
     """The point that the estimator chose."""
+    outputs: list[str] | None = field(default=None, repr=False)
+    """The names of several outputs, likewise."""
+
+    @property
+    def n_outputs(self) -> int:
+        return 1 if self.intercepts.ndim == 1 else self.intercepts.shape[1]
+
+    @property
+    def n_terms(self) -> int:
+        return self.coefs.shape[1] // self.n_outputs
 
     @classmethod
     def exact(cls, alphas: Floats, predictors: Variables, n_terms: int, losses: Floats) -> Path:
@@ -61,18 +73,43 @@ class Path:
         return plots.plot_path(self, n_names, ax)
 
     def row(self, index: int) -> tuple[Ints, Floats]:
-        """The selected terms at one alpha, in order, and their coefficients."""
+        """The numbers of the nonzero coefficients at one alpha, in order, and their values."""
         span = slice(*self.coefs.indptr[index : index + 2].tolist())
         return self.coefs.indices[span].astype(np.int64), self.coefs.data[span]
 
     def predictor(self, index: int) -> Variables:
         """The linear predictor at one alpha."""
+        if self.n_outputs > 1:
+            return self.at(index).predictors()
         terms, coefs = self.row(index)
         return Variables(terms, coefs[:, None], self.intercepts[[index]])
 
     def predictors(self) -> Variables:
-        used = self.used()
-        return Variables(used, self.coefs[:, used].toarray().T, self.intercepts)
+        """A variable for each output at each alpha."""
+        terms, (outputs, own) = self.used_terms(), np.divmod(self.coefs.indices, self.n_terms or 1)
+        coefs = np.zeros((len(terms), self.intercepts.size))
+        points = np.repeat(np.arange(len(self.alphas)), self.sizes)
+        coefs[terms.searchsorted(own), points * self.n_outputs + outputs] = self.coefs.data
+        return Variables(terms, coefs, self.intercepts.ravel())
+
+    def output(self, output: int) -> Path:
+        """One of several outputs, as a path of its own."""
+        start, end = output * self.n_terms, (output + 1) * self.n_terms
+        own = slice(*self.used().searchsorted([start, end]))
+        deviations = None if self.deviations is None else self.deviations[own]
+        coefs, intercepts = self.coefs[:, start:end], self.intercepts[:, output]
+        return replace(
+            self, coefs=coefs, intercepts=intercepts, deviations=deviations, outputs=None
+        )
+
+    def names(self, numbers: Ints) -> list[str]:
+        """Those of some coefficients: the term, and then any output."""
+        assert self.dictionary is not None
+        if self.outputs is None:
+            return self.dictionary.names(numbers)
+        outputs, terms = np.divmod(numbers, self.n_terms)
+        pairs = zip(self.dictionary.names(terms), outputs.tolist(), strict=True)
+        return [f"{name} ({self.outputs[output]})" for name, output in pairs]
 
     def at(self, index: int) -> Path:
         """One point, as a path of its own."""
@@ -107,8 +144,11 @@ class Path:
         return np.diff(self.coefs.indptr).astype(np.int64)
 
     def used(self) -> Ints:
-        """The terms that are selected at any alpha."""
+        """The numbers of the coefficients that are nonzero at any alpha."""
         return np.bincount(self.coefs.indices).nonzero()[0]
+
+    def used_terms(self) -> Ints:
+        return self.used() if self.n_outputs == 1 else np.unique(self.used() % self.n_terms)
 
     def known_deviations(self, measure: Callable[[Ints], Floats]) -> Floats:
         """`deviations`, or else what `measure` gives for the used terms."""
@@ -116,5 +156,7 @@ class Path:
 
     def widened(self, terms: Ints, n_terms: int) -> Path:
         """This path over sorted `terms`, as one over all `n_terms`."""
-        arrays = self.coefs.data, terms[self.coefs.indices], self.coefs.indptr
-        return replace(self, coefs=sp.csr_array(arrays, shape=(len(self.alphas), n_terms)))
+        numbers = np.add.outer(np.arange(self.n_outputs) * n_terms, terms).ravel()
+        arrays = self.coefs.data, numbers[self.coefs.indices], self.coefs.indptr
+        shape = len(self.alphas), self.n_outputs * n_terms
+        return replace(self, coefs=sp.csr_array(arrays, shape=shape))

@@ -49,16 +49,8 @@ def plot_path(path: Any, n_names: int, ax: Axes | None) -> Axes:
     if len(order) > n_names:
         ax.plot(path.alphas, lines[:, n_names:], marker=marker, color="0.8", linewidth=0.6)
     choice = _mark(ax, path.alphas[path.chosen], "chosen", "--")
-    names = [
-        *map(as_text, path.dictionary.names(used[order[:n_names]])),
-        f"chosen {_setting(path.alphas)}",
-    ]
-    legend = ax.legend(
-        [*named, choice], ["-"] * len(names), loc="upper left", bbox_to_anchor=(1, 1), frameon=False
-    )
-    # Set afterwards, since a legend may drop a label that starts with an underscore.
-    for text, name in zip(legend.get_texts(), names, strict=True):
-        text.set(text=name, fontsize="small", **_LITERAL)
+    names = [*path.names(used[order[:n_names]]), f"chosen {_setting(path.alphas)}"]
+    _legend(ax, [*named, choice], names)
     _alpha_axis(ax, path.alphas, "standardised coefficient")
     return ax
 
@@ -127,10 +119,14 @@ class Axis(NamedTuple):
             axis.set_ticks(ticks, names, rotation=90 * is_crowded, **_LITERAL)
 
 
-def plot_effect(column: Axis, effect: Floats, label: str, ax: Axes | None) -> Axes:
+def plot_effect(
+    column: Axis, effect: Floats, label: str, ax: Axes | None, outputs: Sequence[str] = ()
+) -> Axes:
     """A curve over numbers, with a tick at each of their percentiles, or a point for each level."""
     ax = ax or new_axes()
-    ax.plot(column.places, effect, "o" if isinstance(column.grid, list) else "-")
+    lines = ax.plot(column.places, effect, "o" if isinstance(column.grid, list) else "-")
+    if outputs:
+        _legend(ax, lines, outputs)
     if column.observed is None:
         ax.set_xlim(-0.5, len(effect) - 0.5)
     else:
@@ -198,6 +194,22 @@ def plot_overlap(name: str, shares: Floats, trim: float, ax: Axes | None) -> Axe
     return ax
 
 
+def plot_survival(times: Floats, curves: Floats, names: Sequence[str], ax: Axes | None) -> Axes:
+    """A step curve for each row."""
+    ax = ax or new_axes()
+    _legend(ax, ax.step(times, curves.T, where="post"), names)
+    ax.set(xlabel="time", ylabel="chance of no event so far", xlim=(0, None), ylim=(0, 1.02))
+    return ax
+
+
+def _legend(ax: Axes, lines: Sequence[Any], names: Sequence[str]) -> None:
+    where: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False}
+    legend = ax.legend(lines, ["-"] * len(names), **where)
+    # Set afterwards, since a legend may drop a label that starts with an underscore.
+    for text, name in zip(legend.get_texts(), names, strict=True):
+        text.set(text=as_text(name), fontsize="small", **_LITERAL)
+
+
 def _mark(ax: Axes, alpha: float, label: str, style: str) -> Any:
     return ax.axvline(alpha, color="0.2", linestyle=style, linewidth=1, label=label)
 
@@ -220,4 +232,5 @@ def _alpha_axis(ax: Axes, alphas: Floats, label: str) -> None:
         ax.set_xscale("symlog", linthresh=positive.min())
         ax.set_xlim(-0.2 * positive.min(), 1.5 * positive.max())
     ax.xaxis.set_inverted(setting == "alpha")
-    ax.set(xlabel=setting, ylabel=label)
+    ax.set_xlabel(setting)
+    ax.set_ylabel(as_text(label), **_LITERAL)

@@ -33,23 +33,24 @@ def reviewed(
 ) -> Fitted:
     """With what holes, `explain`, `importances_` and `predict_interval` need."""
     model = _with_means(model, problem, allows_holes)
-    assert model.measured is not None
     if not problem.affords_pass:
         return model
-    tasks, columns = [model.parts.measurer(problem)], []
-    if held_out is not None and not model.loss.is_classifier:
+    tasks, columns = [own.parts.measurer(problem) for own in model.outputs], []
+    if held_out is not None and not model.loss.is_stratified:
         n_rows, n_columns = _SAMPLES[model.dictionary.is_automatic]
-        problem, columns = held_out.problem, _leading_numbers(model)[:n_columns]
-        predictors, scale = _predictors(model, held_out)
-        tasks.append(partial(held_out_sample, predictors, scale, columns, n_rows / problem.n_rows))
-    sums, *samples = zip(*problem.rows.reduce(partial(_each, tasks), add), strict=True)
-    weight, sizes = np.split(np.sum(sums, axis=0), [1])
-    sample = np.hstack(samples[0]) if samples else np.zeros(0)
-    return replace(
-        model,
-        measured=replace(model.measured, sizes=sizes / weight),
-        intervals=Intervals.of(sample, columns) if sample.size else None,
-    )
+        problem, (predictors, scale) = held_out.problem, _predictors(model, held_out)
+        for output, own in enumerate(model.outputs):
+            columns.append(_leading_numbers(own)[:n_columns])
+            fits = replace(predictors[output :: problem.n_outputs], sum_limits=own.sum_limits)
+            share = n_rows / problem.n_rows
+            tasks.append(partial(held_out_sample, fits, scale, output, columns[-1], share))
+    answers = list(zip(*problem.rows.reduce(partial(_each, tasks), add), strict=True))
+    sums = [np.sum(own, axis=0) for own in answers[: problem.n_outputs]]
+    samples = [np.hstack(own) for own in answers[problem.n_outputs :]]
+    pairs = zip(model.measured, sums, strict=True)
+    measured = [replace(own, sizes=totals[1:] / totals[0]) for own, totals in pairs]
+    intervals = map(Intervals.of, samples, columns) if all(own.size for own in samples) else ()
+    return replace(model, measured=measured, intervals=list(intervals))
 
 
 def _each(tasks: Sequence[Callable[[Rows], Floats]], rows: Rows) -> list[list[Floats]]:
@@ -58,19 +59,23 @@ def _each(tasks: Sequence[Callable[[Rows], Floats]], rows: Rows) -> list[list[Fl
 
 def _with_means(model: Fitted, problem: Problem, allows_holes: bool) -> Fitted:
     dictionary, path = model.dictionary, model.path
-    atoms, terms = dictionary.atoms, dictionary.terms[path.row(model.index)[0]]
+    atoms, tables = dictionary.atoms, []
+    for own in model.outputs:
+        terms = dictionary.terms[own.path.row(model.index)[0]]
+        tables.append(stack([terms, factors_of(atoms, terms)[0]]))
     is_used = np.zeros(atoms.n_columns + 1, dtype=bool)
     is_used[atoms.column[dictionary.terms[model.used]]] = True
     columns = dictionary.numeric[is_used[dictionary.numeric]]
     is_used[atoms.profile.summarised] = False
     unknown = columns[is_used[columns]]
-    means = problem.means(stack([singles(unknown), terms, factors_of(atoms, terms)[0]]))
+    means = problem.means(stack([singles(unknown), *tables]))
     if allows_holes:
         centres = atoms.profile.centres.copy()
         centres[unknown] = means[: len(unknown)]
         known = dict(zip(columns.tolist(), centres[columns].tolist(), strict=True))
         path = replace(path, dictionary=replace(dictionary, means=known))
-    return replace(model, path=path, measured=Measured(means[len(unknown) :]))
+    starts = np.cumsum([len(unknown), *map(len, tables[:-1])])
+    return replace(model, path=path, measured=list(map(Measured, np.split(means, starts)[1:])))
 
 
 def _leading_numbers(model: Fitted) -> list[int]:
@@ -89,4 +94,4 @@ def _predictors(model: Fitted, held_out: HeldOut) -> tuple[Variables, float]:
     if predictors is None:
         predictors = held_out.problem.with_effects(model.path.predictor(model.index))
         scale = np.sqrt(held_out.loss / (model.path.losses[model.index] or held_out.loss or 1))
-    return replace(predictors, sum_limits=model.sum_limits), scale
+    return predictors, scale

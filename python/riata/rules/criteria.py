@@ -1,12 +1,14 @@
 """Alpha by an information criterion.
 
 With n rows, p candidate terms and k fitted parameters, each criterion is `n log(MSE)`, or n times
-the mean deviance (its log, if the loss has a dispersion), plus
+the mean deviance (its log, if the loss has a dispersion, and twice that for a quantile), plus
 
 - AIC: `2 k`
 - AICc: `2 k n / (n - k - 1)`
 - BIC: `k log n`
 - EBIC: `k log n + 2 log(p choose selected terms)`
+
+Several responses share one variance. Each of their values counts in n, except in `log n`.
 """
 
 from collections.abc import Sequence
@@ -16,7 +18,7 @@ from functools import partial
 import numpy as np
 from scipy.special import betainc, gammaln
 
-from riata.data import Problem
+from riata.data import Problem, derivatives
 from riata.results.curves import CriterionCurve
 from riata.results.path import Path
 from riata.rules.rule import Rule, Selection, Solver
@@ -48,7 +50,7 @@ class IC(Rule):
         require_choice("criterion", self.criterion, CRITERIA)
         candidates = []
         for request in requests:
-            limit = None if _is_curved(request) else problem.largest_size
+            limit = None if _is_curved(request) else problem.n_outputs * problem.largest_size
             own = replace(request, max_terms=limit, criterion=partial(self._cost, problem))
             path = solve(problem, own).path
             dof = _degrees_of_freedom(problem, request, path) if path.dof is None else path.dof
@@ -60,26 +62,29 @@ class IC(Rule):
 
     def _values(self, problem: Problem, path: Path, dof: Floats) -> Floats:
         """The criterion at each point of a path; infinite where it cannot be trusted."""
-        losses = path.losses
-        if problem.loss.has_dispersion:
+        losses, power, count = path.losses, problem.loss.dispersion_power, problem.n_outputs
+        if power:
             losses = losses.clip(max(_LEAST_LOSS * losses.max(), np.finfo(np.float64).tiny))
-        fit = problem.n_rows * (np.log(losses) if problem.loss.has_dispersion else losses)
-        values = np.where(dof <= problem.largest_size, fit + self._cost(problem, dof), np.inf)
-        free = problem.n_rows - problem.n_absorbed
-        if problem.loss.has_dispersion and _NEARLY_SQUARE * free < problem.n_terms < free:
+        fit = problem.n_rows * (count * power * np.log(losses) if power else losses)
+        values = np.where(
+            dof <= count * problem.largest_size, fit + self._cost(problem, dof), np.inf
+        )
+        free = _freedom(problem)
+        if power and _NEARLY_SQUARE * free < problem.n_coefs < free:
             best = int(np.argmin(np.where(dof <= free / 2, values, np.inf)))
             is_doubtful = (dof > max(free / 2, dof[best])) & (values < values[best])
             values[is_doubtful & ~_is_significant(problem, path.sizes, losses, dof, best)] = np.inf
         return values
 
     def _cost(self, problem: Problem, dof: Floats) -> Floats:
-        n, k = problem.n_rows, dof + problem.n_absorbed
+        n, k = problem.n_outputs * problem.n_rows, dof + problem.n_outputs * problem.n_absorbed
         if self.criterion == "aic":
             return 2 * k
         if self.criterion == "aicc":
             return np.where(k < n - 1, 2 * k * n / (n - k - 1).clip(1e-9), np.inf)
         return np.asarray(
-            k * np.log(n) + 2 * (self.criterion == "ebic") * log_choose(problem.n_terms, dof)
+            k * np.log(problem.n_rows)
+            + 2 * (self.criterion == "ebic") * log_choose(problem.n_coefs, dof)
         )
 
 
@@ -87,14 +92,18 @@ def log_choose(n_terms: int, sizes: Floats | Ints | int) -> Floats:
     return np.asarray(gammaln(n_terms + 1) - gammaln(sizes + 1) - gammaln(n_terms - sizes + 1))
 
 
+def _freedom(problem: Problem) -> int:
+    return problem.n_outputs * (problem.n_rows - problem.n_absorbed)
+
+
 def _is_significant(
     problem: Problem, sizes: Ints, losses: Floats, dof: Floats, small: int
 ) -> Bools:
     """Which models beat a small one in an F test, corrected for all the subsets of their size."""
-    left = problem.n_rows - problem.n_absorbed - dof
+    left = _freedom(problem) - dof
     added = (dof - dof[small]).clip(1e-9)
     chances = betainc(left / 2, added / 2, (losses / losses[small]).clip(max=1))
-    return np.asarray(chances < _SIGNIFICANCE * np.exp(-log_choose(problem.n_terms, sizes)))
+    return np.asarray(chances < _SIGNIFICANCE * np.exp(-log_choose(problem.n_coefs, sizes)))
 
 
 def _is_curved(request: Request) -> bool:
@@ -103,7 +112,7 @@ def _is_curved(request: Request) -> bool:
 
 def _degrees_of_freedom(problem: Problem, request: Request, path: Path) -> Floats:
     """The free coefficients, which the solver keeps independent, less what curvature shrinks."""
-    used, factors = path.used(), request.factors_of(problem.n_terms)
+    used, factors = path.used_terms(), request.factors_of(problem.n_coefs)
     own, dof = problem.restricted(used), np.zeros(len(path.alphas))
     for index, alpha in enumerate(path.alphas):
         terms, coefs = path.row(index)
@@ -117,9 +126,10 @@ def _degrees_of_freedom(problem: Problem, request: Request, path: Path) -> Float
         )
         if not (_is_curved(request) and len(terms)):
             continue
-        places, predictor = used.searchsorted(terms), path.predictor(index)
-        hessian = own.hessian(places, replace(predictor, terms=used.searchsorted(predictor.terms)))
-        scales = own.scales.deviations[places]
+        places, predictor = problem.coefs_of(used).searchsorted(terms), path.predictor(index)
+        predictor = replace(predictor, terms=used.searchsorted(predictor.terms))
+        hessian = derivatives.hessian(own, places, predictor)
+        scales = own.term_deviations[places % len(used)]
         units = request.units(scales)
         hessian = hessian / scales / scales[:, None]
         ridges = request.penalty.curvature(alpha, factors[terms], np.abs(coefs) * units)

@@ -22,18 +22,17 @@ class Spread:
     loadings: Floats
     sigma: float
     """The root mean square of the residuals."""
-    terms: Partialled
-    multiplier: Multiplier
-    terms_used: Ints
-    """Those that the residuals are from, with the kept ones."""
+    scores: list[tuple[Partialled, Multiplier]]
+    """What makes the scores of each output."""
+    kept: Ints
+    used: Ints
+    """The coefficients that the residuals are from, with the kept ones."""
     loss: float
     is_refit: bool = True
 
     def is_of(self, selected: Ints) -> bool:
         """Whether a fit that selects these terms would lead to these very loadings."""
-        return self.is_refit and np.array_equal(
-            np.union1d(selected, self.terms.kept), self.terms_used
-        )
+        return self.is_refit and np.array_equal(np.union1d(selected, self.kept), self.used)
 
 
 @dataclass(frozen=True)
@@ -48,10 +47,24 @@ class Noise:
     def dependence(self) -> Dependence:
         return self.terms.problem.dependence if self.is_robust else Dependence()
 
+    @property
+    def kept(self) -> Ints:
+        return self.terms.problem.coefs_of(self.terms.kept)
+
+    @property
+    def is_pivotal(self) -> bool:
+        """Whether loadings need no residuals, as for quantiles (Belloni and Chernozhukov, 2011)."""
+        return self.terms.problem.loss.residual_deviation is not None and not self.dependence.groups
+
+    def pivotal(self) -> Spread:
+        terms, sigma = self.terms, self.terms.problem.loss.residual_deviation or 1
+        loadings = sigma * np.sqrt(terms.problem.n_rows * terms.iid_squares)
+        return Spread(loadings, sigma, [(terms, terms.iid())], self.kept, self.kept, np.nan)
+
     def after(self, path: Path) -> Spread:
         """At a refit of what a penalised fit selected. A likelihood may have to do without."""
         problem = self.terms.problem
-        used = np.union1d(self.terms.kept, path.row(0)[0])
+        used = np.union1d(self.kept, path.row(0)[0])
         if problem.loss.is_quadratic:
             return self.of_refit(used)
         if self.small_sample:
@@ -63,8 +76,8 @@ class Noise:
     def of_refit(self, selected: Ints) -> Spread:
         """At the residuals of an unpenalised fit of some terms, beside the kept ones."""
         problem = self.terms.problem
-        used = np.union1d(self.terms.kept, selected)
-        if not problem.loss.is_quadratic:
+        used = np.union1d(self.kept, selected)
+        if not problem.loss.is_quadratic or problem.n_outputs > 1:
             return replace(
                 self._of_likelihood(fit_unpenalised(problem, used)[0], used),
                 is_refit=self.small_sample,
@@ -76,11 +89,17 @@ class Noise:
 
     def _of_likelihood(self, path: Path, used: Ints) -> Spread:
         """Fitting the kept terms projects a score under the curvature."""
-        problem = self.terms.problem
-        model = problem.linearised(path.predictor(0))
-        scales = residual_deviation(model, model.y), model.weight / problem.weight
-        return self._spread(
-            Partialled(model, self.terms.kept), model.y, used, scales, path.losses[0]
+        problem, each = self.terms.problem, []
+        for output in range(problem.n_outputs):
+            model = problem.linearised(path.predictor(0), output)
+            scales = residual_deviation(model, model.y), model.weight / problem.weight
+            terms = Partialled(model, self.terms.kept)
+            each.append(self._spread(terms, model.y, used, scales, path.losses[0]))
+        return replace(
+            each[0],
+            loadings=np.concatenate([own.loadings for own in each]),
+            sigma=max(own.sigma for own in each),
+            scores=[own.scores[0] for own in each],
         )
 
     def _spread(
@@ -95,7 +114,9 @@ class Noise:
         problem = self.terms.problem
         dependence = self.dependence
         (sigma, curvature) = scales
-        fitted = len(used) / problem.effective_rows if self.small_sample else 0
+        fitted = (
+            len(used) / (problem.n_outputs * problem.effective_rows) if self.small_sample else 0
+        )
         absorbed = problem.n_absorbed / problem.n_rows if self.small_sample else 0
         inflation = 1 / max(1 - fitted - absorbed, _LEAST_FREEDOM)
         multiplier, squares = terms.iid(), np.zeros(1)
@@ -112,4 +133,5 @@ class Noise:
         if self.small_sample or not (self.is_robust and problem.loss.is_quadratic):
             squares = np.maximum(squares, inflation * sigma**2 / curvature * terms.iid_squares)
         loadings = curvature * np.sqrt(problem.n_rows * squares)
-        return Spread(loadings, sigma * np.sqrt(inflation), terms, multiplier, used, float(loss))
+        sigma *= np.sqrt(inflation)
+        return Spread(loadings, sigma, [(terms, multiplier)], self.kept, used, float(loss))

@@ -11,6 +11,7 @@ found in turn, until a set of selected terms comes up for the second time.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +21,8 @@ from sklearn.utils import check_random_state
 from riata.basis.terms import find
 from riata.data import Problem
 from riata.data.dependence import MANY_CLUSTERS
-from riata.data.scores import Partialled
+from riata.data.scores import Draw, Partialled
+from riata.losses import Quantile
 from riata.results.path import Path
 from riata.rules.criteria import log_choose
 from riata.rules.loadings import Noise, Spread
@@ -80,7 +82,7 @@ class PlugIn(Rule):
     def select(self, solve: Solver, problem: Problem, requests: Sequence[Request]) -> Selection:
         self._check(requests)
         request = only(requests)
-        n_kept = int(np.sum(request.factors_of(problem.n_terms) == 0))
+        n_kept = int(np.sum(request.factors_of(problem.n_coefs) == 0))
         # After each small regression, BLAS threads would spin on the cores that the scans need.
         with blas_threads(problem.threads, problem.n_rows * n_kept**2):
             return _Loop(self, solve, problem, request).run()
@@ -122,13 +124,15 @@ class _Loop:
         self.solve = solve
         self.problem = problem
         self.request = request
-        given = request.factors_of(problem.n_terms)
-        self.terms = Partialled(problem, np.flatnonzero(given == 0))
-        self.is_candidate = (given > 0) & np.isfinite(given) & (self.terms.deviations > 0)
+        given = request.factors_of(problem.n_coefs)
+        self.terms = Partialled(problem, problem.terms_of(np.flatnonzero(given == 0)))
+        self.deviations = np.tile(self.terms.deviations, problem.n_outputs)
+        self.is_candidate = (given > 0) & np.isfinite(given) & (self.deviations > 0)
         self.n_candidates = max(int(self.is_candidate.sum()), 1)
         self.noise = Noise(self.terms, is_robust(rule.errors, problem), rule.small_sample)
         # With iid errors, the square-root lasso's loadings do not depend on the residuals.
-        self.n_fits = 1 if request.square_root and not self.noise.is_robust else rule.max_iter
+        is_known = self.noise.is_pivotal or (request.square_root and not self.noise.is_robust)
+        self.n_fits = 1 if is_known else rule.max_iter
 
     def run(self) -> Selection:
         fit, spread = self._settle(self._first_spread())
@@ -140,7 +144,8 @@ class _Loop:
         if fit.request.post and not self.problem.loss.is_quadratic:
             path = self.solve(self.problem, fit.request).path
         path = replace(path, alphas=np.array([fit.alpha]))
-        return Selection(self.problem, fit.request, path, loadings=fit.loadings)
+        loadings = fit.loadings.reshape(*path.intercepts.shape[1:], -1)
+        return Selection(self.problem, fit.request, path, loadings=loadings)
 
     def _settle(self, spread: Spread) -> tuple[_Fit, Spread]:
         """The fit at which a set of terms comes up for the second time, and its loadings."""
@@ -164,6 +169,7 @@ class _Loop:
         best, spread, n_failures = settled, settled, 0
         free = self.problem.effective_rows - self.problem.n_absorbed - len(self.terms.kept)
         limit = min(free, self.noise.dependence.count or free) / 2 + len(self.terms.kept)
+        limit *= self.problem.n_outputs
         while n_failures < _PATIENCE:
             fit = self._fit(spread, 0.5)
             if len(fit.selected) > limit or spread.is_of(fit.selected):
@@ -179,24 +185,29 @@ class _Loop:
         n = self.problem.effective_rows
         loss = max(spread.loss, np.finfo(np.float64).tiny)
         # A deviance above 1 is taken for a sign of overdispersion.
-        misfit = np.log(loss) + 1 if self.problem.loss.has_dispersion or loss > 1 else loss
-        size = int(self.is_candidate[spread.terms_used].sum())
+        misfit = np.log(loss) + 1 if loss > 1 and not self.problem.loss.is_stratified else loss
+        if power := self.problem.loss.dispersion_power:
+            misfit = self.problem.n_outputs * power * np.log(loss)
+        size = int(self.is_candidate[spread.used].sum())
         return float(n * misfit + size * np.log(n) + 2 * log_choose(self.n_candidates, size))
 
     def _first_spread(self) -> Spread:
         problem, terms, initial = self.problem, self.terms, self.rule.initial
+        if self.noise.is_pivotal:
+            return self.noise.pivotal()
         if initial is not None:
             names = [initial] if isinstance(initial, str) else initial
             if not (np.iterable(names) and all(isinstance(name, str) for name in names)):
                 raise ValueError(f"initial must be None or names of terms, not {initial!r}")
             named = problem.dictionary.terms[problem.dictionary.index(names)]
-            return self.noise.of_refit(np.setdiff1d(find(problem.terms.table, named), [-1]))
+            found = np.setdiff1d(find(problem.terms.table, named), [-1])
+            return self.noise.of_refit(problem.coefs_of(found))
         if self.rule.small_sample and self.noise.dependence.groups:
-            return self.noise.of_refit(terms.kept)
-        if not problem.loss.is_quadratic:
+            return self.noise.of_refit(self.noise.kept)
+        if not problem.loss.is_quadratic or problem.n_outputs > 1:
             # At the null model, a strong signal would swell its own robust loading.
             is_robust = self.noise.is_robust and not self.rule.small_sample
-            first = replace(self.noise, is_robust=is_robust).of_refit(terms.kept)
+            first = replace(self.noise, is_robust=is_robust).of_refit(self.noise.kept)
             return replace(first, is_refit=is_robust == self.noise.is_robust)
         # With very few rows, five terms would leave no residuals.
         count = np.clip(
@@ -211,11 +222,12 @@ class _Loop:
         problem = self.problem
         loadings = np.where(self.is_candidate, spread.loadings, 0)
         alpha = share * self._quantile(spread) / np.sqrt(problem.n_rows)
-        least = np.where(self.is_candidate, self.terms.deviations, 0)
+        least = np.where(self.is_candidate, self.deviations, 0)
         if self.request.square_root:
             loadings /= spread.sigma or 1
         else:
-            size = problem.scales.deviations[-1] if problem.loss.is_quadratic else spread.sigma
+            of_y = problem.scales.deviations[problem.n_terms :].max()
+            size = of_y if problem.loss.is_quadratic else spread.sigma
             least *= _LEAST_NOISE * size or 1
         loadings = np.maximum(loadings, least)
         request = _loaded(self.request, problem, loadings, alpha)
@@ -232,13 +244,20 @@ class _Loop:
         significance = rule.significance or 0.1 / np.log(max(dependence.count or n, 2))
         tail = significance / (2 * self.n_candidates)
         if rule.quantile == "simulated" and spread.loadings[self.is_candidate].any():
-            draw = check_random_state(rule.random_state).standard_normal
-            maxima = spread.terms.maxima(
-                spread.multiplier, dependence, draw, _DRAWS, self.is_candidate
-            )
-            tail = ndtr(-np.quantile(maxima, 1 - significance))
+            generator, loss = check_random_state(rule.random_state), self.problem.loss
+            draw: Draw = generator.standard_normal
+            if isinstance(loss, Quantile) and self.noise.is_pivotal:
+                draw = partial(_signs, generator, loss)
+            each = zip(spread.scores, np.split(self.is_candidate, len(spread.scores)), strict=True)
+            maxima = [own.maxima(u, dependence, draw, _DRAWS, among) for (own, u), among in each]
+            tail = ndtr(-np.quantile(np.max(maxima, axis=0), 1 - significance))
         dof = dependence.correction()[1] if rule.small_sample else np.inf
         return float(rule.c * upper_quantile(tail, dof))
+
+
+def _signs(generator: np.random.RandomState, loss: Quantile, shape: tuple[int, int]) -> Floats:
+    """Residuals as the true quantile would leave them, over their standard deviation."""
+    return np.asarray((loss.q - (generator.random(shape) < loss.q)) / loss.residual_deviation)
 
 
 def upper_quantile(tail: Any, dof: Any = np.inf) -> Any:
@@ -257,8 +276,8 @@ def is_robust(errors: object, problem: Problem) -> bool:
 
 def _loaded(request: Request, problem: Problem, loadings: Floats, alpha: float) -> Request:
     """The request whose penalty is `alpha * factor * loading * |b|`."""
-    given, is_loaded = request.factors_of(problem.n_terms), loadings > 0
-    ratios = loadings[is_loaded] / problem.scales.deviations[:-1][is_loaded]
+    given, is_loaded = request.factors_of(problem.n_coefs), loadings > 0
+    ratios = loadings[is_loaded] / np.tile(problem.term_deviations, problem.n_outputs)[is_loaded]
     # The solver's tolerance is a share of its alpha, which must therefore carry the units of y.
     unit = float(np.median(ratios)) if len(ratios) else 1.0
     factors = np.where(given == 0, 0, np.inf)

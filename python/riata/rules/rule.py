@@ -8,9 +8,10 @@ from typing import TypeAlias
 
 from sklearn.base import BaseEstimator
 
-from riata.data import Problem, Variables
+from riata.data import Problem
 from riata.results.curves import CriterionCurve, CVCurve
 from riata.results.path import Path
+from riata.results.review import HeldOut
 from riata.solvers import Paths, Request
 from riata.support.types import Floats
 
@@ -30,9 +31,7 @@ class Selection:
     cv: CVCurve | None = None
     ic: CriterionCurve | None = None
     loadings: Floats | None = None
-    folded: Problem | None = None
-    """After cross-validation, the problem with its folds, and their fits if those are known."""
-    fold_fits: Callable[[int], Variables] | None = None
+    held_out: HeldOut | None = None
 
     def settled(self, solve: Solver) -> Selection:
         """With the chosen point as a fit at that alpha alone gives it, if paths could differ."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from riata.data import Problem
+from riata.data import Problem, derivatives
 from riata.rules.criteria import IC
 from riata.rules.rule import Solver
 from riata.solvers import Paths, Request
@@ -43,9 +43,9 @@ class SIS(BaseEstimator):
             for fold in (*range(problem.n_folds), None)
         ]
         union = np.unique(np.concatenate(survivors))
-        request = request.restricted(union)
-        given = request.factors_of(len(union))
-        *folds, factors = (np.where(np.isin(union, own), given, np.inf) for own in survivors)
+        request = request.restricted(numbers := problem.coefs_of(union))
+        given, terms = request.factors_of(len(numbers)), np.tile(union, problem.n_outputs)
+        *folds, factors = (np.where(np.isin(terms, own), given, np.inf) for own in survivors)
         request = replace(request, factors=factors, fold_factors=folds)
         return solve(problem.restricted(union), request).widened(union, problem.n_terms)
 
@@ -56,9 +56,10 @@ class SIS(BaseEstimator):
         default = int(problem.n_rows / np.log(max(problem.n_rows, 2)))
         default = max(default, problem.n_rows // 2 * by_degree)
         size = max(default, 1) if self.size is None else require_count("size", self.size)
-        factors = request.factors_of(problem.n_terms)
-        deviations = problem.scales.deviations[:-1]
-        low, high = request.bounds or (-np.inf, np.inf)
+        # The outputs have the same factors and bounds.
+        first = request.restricted(np.arange(problem.n_terms))
+        factors, deviations = first.factors_of(problem.n_terms), problem.term_deviations
+        low, high = first.bounds or (-np.inf, np.inf)
         chosen = (factors == 0) | (np.isfinite(factors) & ((low > 0) | (high < 0)))
         is_candidate = np.isfinite(factors) & (deviations > 0)
         n_free = int(chosen.sum())
@@ -66,7 +67,7 @@ class SIS(BaseEstimator):
             count = n_free + total - int(chosen.sum())
             gradient = _gradient(problem, request, np.flatnonzero(chosen))
             # A term that its bounds hold at 0 is of no use, however well it correlates.
-            gradient = np.abs(gradient) * np.where(gradient > 0, high > 0, low < 0)
+            gradient = np.hypot.reduce(np.abs(gradient) * np.where(gradient > 0, high > 0, low < 0))
             is_due = degrees <= turn if by_degree and turn < rounds else True
             left = np.flatnonzero(is_candidate & ~chosen & is_due)
             chosen[left[largest(gradient[left] / deviations[left], count)]] = True
@@ -74,15 +75,14 @@ class SIS(BaseEstimator):
 
 
 def _gradient(problem: Problem, request: Request, terms: Ints) -> Floats:
-    """Each term's covariance with what a lasso on `terms` leaves of y."""
+    """Outputs by terms: each term's covariance with what a lasso on `terms` leaves of y."""
     if not len(terms) and problem.loss.is_quadratic:
-        return np.asarray(problem.scan(problem.y)[0])
-    given = request.restricted(terms)
+        return problem.scan(problem.y)
+    given = request.restricted(problem.coefs_of(terms))
     lasso = Request(standardize=request.standardize, factors=given.factors, bounds=given.bounds)
     selection = IC("bic").select(descend, problem.restricted(terms), [lasso])
-    return problem.gradient(
-        selection.path.widened(terms, problem.n_terms).predictor(selection.index)
-    )
+    path = selection.path.widened(terms, problem.n_terms)
+    return derivatives.gradient(problem, path.predictor(selection.index))
 
 
 def largest(scores: Floats, count: int) -> Ints:

@@ -7,6 +7,7 @@ from riata.penalties import ElasticNet, Lava, Ridge, Size
 from riata.solvers.descent import descend
 from riata.solvers.lava import solve_lava
 from riata.solvers.least_squares import fit_least_squares
+from riata.solvers.outputs import by_output
 from riata.solvers.request import Paths, Request
 from riata.solvers.ridge import can_decompose, solve_ridge
 from riata.solvers.subsets import solve_best_subsets, solve_stepwise
@@ -27,6 +28,9 @@ def solve(problem: Problem, request: Request) -> Paths:
     if not problem.loss.is_quadratic or request.bounds is not None:
         return descend(problem, request)
     is_ridge = isinstance(penalty, Ridge)
+    if problem.n_outputs > 1:
+        is_direct = request.is_unpenalised or (is_ridge and not request.fold_factors)
+        return by_output(solve, problem, request) if is_direct else descend(problem, request)
     if request.is_unpenalised and not problem.n_folds and len(request.alphas) == 1:  # type: ignore[arg-type]
         terms = np.flatnonzero(np.isfinite(request.factors_of(problem.n_terms)))
         if len(terms) <= max(problem.n_rows - 1, 0 if is_ridge else _LARGEST_WIDE_GRAM):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +21,7 @@ from riata.support.types import Codes, Floats, Ints
 
 @dataclass(frozen=True)
 class Request:
-    """The penalty, the alphas and the accuracy. Arrays run over terms."""
+    """The penalty, the alphas and the accuracy. Arrays run over the coefficients."""
 
     penalty: Penalty = LASSO
     square_root: bool = False
@@ -70,7 +69,7 @@ class Request:
         return np.flatnonzero(is_usable & (factors == 0)), np.flatnonzero(is_usable & (factors > 0))
 
     def restricted(self, terms: Ints) -> Request:
-        """The same request for a problem that has only these terms."""
+        """The same request for a problem that has only these coefficients."""
         return replace(
             self,
             factors=None if self.factors is None else self.factors[terms],
@@ -88,6 +87,25 @@ class Fold(NamedTuple):
     kkt: Floats
 
 
+class FoldFits(NamedTuple):
+    """The folds' own paths, over some of a problem's terms."""
+
+    native: _core.FoldPaths
+    terms: Ints
+
+    def at(self, index: int) -> Variables:
+        """At a point of the path, the linear predictor of each fold."""
+        return self._variables(*self.native.at(index, len(self.terms)))
+
+    def of(self, fold: int) -> Variables:
+        """A fold's linear predictor at each point."""
+        return self._variables(*self.native.of(fold, len(self.terms)))
+
+    def _variables(self, places: Ints, coefs: Floats, intercepts: Floats) -> Variables:
+        order = places.argsort()
+        return Variables(self.terms[places[order]], coefs[order], intercepts)
+
+
 @dataclass(frozen=True)
 class Paths:
     """The path on all rows and, as folds by alphas, the held-out losses and the violations."""
@@ -96,8 +114,7 @@ class Paths:
     fold_losses: Floats
     fold_kkt: Floats
     fold_weights: Floats
-    fold_fits: Callable[[int], Variables] | None = None
-    """At a point of the path, the linear predictor of each fold, if those were kept."""
+    fold_fits: FoldFits | None = None
 
     @classmethod
     def of(cls, path: Path, folds: Sequence[Fold] = ()) -> Paths:
@@ -106,18 +123,20 @@ class Paths:
         return cls(path, losses, kkt, np.array([fold.weight for fold in folds]))
 
     @classmethod
-    def from_native(cls, answer: dict[str, Any], n_terms: int) -> Paths:
+    def from_native(cls, answer: dict[str, Any], n_terms: int, n_outputs: int = 1) -> Paths:
         alphas, arrays = answer["alphas"], (answer["coefs"], answer["terms"], answer["starts"])
         names = "intercepts", "losses", "kkt", "iterations", "saturated"
-        coefs = sp.csr_array(arrays, (len(alphas), n_terms))
+        coefs = sp.csr_array(arrays, (len(alphas), n_outputs * n_terms))
         path = Path(alphas, coefs, *(answer[name] for name in names))
         path = replace(path, deviations=answer["deviations"] if len(answer["deviations"]) else None)
-        folds = partial(_fold_fits, answer["folds"], n_terms) if answer.get("folds") else None
+        if n_outputs > 1:
+            path = replace(path, intercepts=path.intercepts.reshape(-1, n_outputs))
+        folds = FoldFits(answer["folds"], np.arange(n_terms)) if answer.get("folds") else None
         return cls(path, answer["fold_losses"], answer["fold_kkt"], answer["fold_weights"], folds)
 
     def widened(self, terms: Ints, n_terms: int) -> Paths:
         """The paths of a problem that was restricted to `terms`, over all terms."""
-        folds = None if self.fold_fits is None else partial(_widened, self.fold_fits, terms)
+        folds = self.fold_fits and self.fold_fits._replace(terms=terms[self.fold_fits.terms])
         return replace(self, path=self.path.widened(terms, n_terms), fold_fits=folds)
 
     def warn_if_unconverged(self, tol: float) -> None:
@@ -133,13 +152,3 @@ class Paths:
             ConvergenceWarning,
             stacklevel=2,
         )
-
-
-def _fold_fits(folds: _core.FoldPaths, n_terms: int, index: int) -> Variables:
-    terms, coefs, intercepts = folds.at(index, n_terms)
-    return replace(Variables.of(terms, coefs), constants=intercepts)
-
-
-def _widened(fits: Callable[[int], Variables], terms: Ints, index: int) -> Variables:
-    own = fits(index)
-    return replace(own, terms=terms[own.terms])

@@ -14,19 +14,20 @@ C = TypeVar("C", bound=type)
 _FIELDS = {
     "basis": """basis a b columns degree n_bins n_knots center interaction_only min_count
         increasing curvature unknown missing pairs""",
+    "baseline": "times log_hazards levels column",
     "cells": "points counts weights means",
     "columns": "n_columns names reserved is_numbered groupings",
     "criterion curve": "criterion alphas values dof",
-    "cv curve": "alphas mean se alpha_min alpha_1se",
+    "cv curve": "alphas mean se alpha_min alpha_1se measure",
     "fixed effects": "column levels effects",
     "intervals": "columns curves ratios n_errors",
     "linear fit": """path loss limits ranges sum_limits n_rows fixed_effects has_offset
-        offset_column measured intervals""",
-    "loss": "name classes",
+        offset_column measured intervals baseline""",
+    "loss": "name classes has_proportions responses power dispersion threshold q bandwidth ties",
     "moderators": "dictionary terms means",
     "parts": "means sizes",
     "path": """alphas coefs intercepts losses kkt iterations saturated dof dictionary deviations
-        chosen""",
+        chosen outputs""",
     "terms": """recipes schema non_numeric summarised mean mostly_zero never_zero binary varied
         encodings n_terms terms kept means n_rows""",
     "unsaved": "description",

@@ -8,11 +8,12 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyType};
 use riata_core::block::{self, Answer, Question, Split};
 use riata_core::data::AbsorbedCounts;
-use riata_core::loss::{self, Curvature, Loss, Metric};
+use riata_core::loss::{self, Cox, Loss, Metric};
 
 use crate::arrays::{Given, Index, Matrix, Variables, Vector, lend, matrix};
 use crate::design::Design;
 use crate::execute::exception;
+use crate::survival::RiskSets;
 
 /// `riata.losses.Loss`.
 #[derive(FromPyObject)]
@@ -58,10 +59,11 @@ struct Rows<'py> {
     loss: LossName,
     y: PyReadonlyArray2<'py, f64>,
     weights: Given<'py>,
-    offset: Option<Given<'py>>,
+    offset: Option<PyReadonlyArray2<'py, f64>>,
     levels: Vec<Given<'py, u32>>,
     n_levels: usize,
     metric: Option<PyReadonlyArray2<'py, f64>>,
+    risk_sets: Option<Py<RiskSets>>,
 }
 
 impl Block {
@@ -89,12 +91,18 @@ impl Block {
         let splits = splits.iter().map(&mut split).collect::<PyResult<_>>()?;
         let has_metric =
             rows.metric.as_ref().is_none_or(|own| own.shape() == [rows.weights.len(); 2]);
-        if !(rows.y.is_fortran_contiguous() && has_metric) {
-            return Err(PyValueError::new_err(
-                "y must be stored by column, and a metric be square",
-            ));
+        let sets = rows.risk_sets.as_ref().map(|own| Arc::clone(&own.get().0));
+        let is_by_column =
+            rows.offset.iter().chain([&rows.y]).all(|own| own.is_fortran_contiguous());
+        let has_sets = sets.as_ref().is_none_or(|own| own.n_rows() == rows.weights.len());
+        if !(is_by_column && has_metric && has_sets) {
+            return Err(PyValueError::new_err("the parts of a block differ in shape or order"));
         }
-        let (plain, n_levels) = (rows.loss.loss()?, rows.n_levels);
+        let n_levels = rows.n_levels;
+        let plain: Arc<dyn Loss> = match sets {
+            Some(sets) => Arc::new(Cox { sets, is_efron: rows.loss.parameters == [1.0] }),
+            None => rows.loss.loss()?,
+        };
         let block = Self {
             loss: match &rows.metric {
                 Some(metric) => Arc::new(Metric(metric.as_slice()?.to_vec().into())),
@@ -149,16 +157,33 @@ impl Block {
         matrix(py, values, [rows.len(), variables.count()])
     }
 
-    fn derivatives<'py>(&self, py: Python<'py>, predictor: Given) -> PyResult<[Vector<'py>; 2]> {
+    fn derivatives<'py>(
+        &self,
+        py: Python<'py>,
+        predictor: Given,
+        output: usize,
+    ) -> PyResult<[Vector<'py>; 2]> {
+        let (block, mut predictor) = (self.inner(), predictor.as_array().to_vec());
+        if predictor.len() != block.y.len() || output >= self.loss.n_outputs() {
+            return Err(PyValueError::new_err("each output needs a value for each row"));
+        }
+        block.add_offset(&mut predictor);
+        let (weights, mut residual) = (Arc::new(self.weights.to_vec()), predictor.clone());
+        block.objective().evaluate(&weights, &predictor, &mut residual);
+        let curvature = block.objective().curvature(&weights, &predictor, 0.0).diagonal(output);
+        let curvature = curvature.ok_or(PyValueError::new_err("this loss couples its rows"))?;
+        let unweighted = |values: &[f64]| {
+            let each = values.iter().zip(self.weights);
+            PyArray1::from_iter(py, each.map(|(own, &w)| if w > 0.0 { own / w } else { 0.0 }))
+        };
+        Ok([unweighted(&residual[output * weights.len()..]), unweighted(&curvature)])
+    }
+
+    fn own_effects<'py>(&self, py: Python<'py>, predictor: Given) -> PyResult<Vector<'py>> {
         let (block, mut predictor) = (self.inner(), self.design().by_row(&predictor)?.to_vec());
         block.add_offset(&mut predictor);
-        let (ones, mut residual) = (Arc::new(vec![1.0; predictor.len()]), predictor.clone());
-        block.objective().evaluate(&ones, &predictor, &mut residual);
-        let Curvature::Diagonal(curvature) = block.objective().curvature(&ones, &predictor, 0.0)
-        else {
-            return Err(PyValueError::new_err("this loss couples its rows or its outputs"));
-        };
-        Ok([PyArray1::from_vec(py, residual), PyArray1::from_slice(py, &curvature)])
+        let effects = block.objective().effects(self.weights, &predictor).map_err(exception)?;
+        Ok(PyArray1::from_vec(py, effects))
     }
 }
 

@@ -9,6 +9,7 @@ mod matrices;
 mod paths;
 mod source;
 mod subset;
+mod survival;
 
 #[pyo3::pymodule]
 mod _core {
@@ -28,4 +29,6 @@ mod _core {
     use crate::source::{Cells, Effects, Source};
     #[pymodule_export]
     use crate::subset::{best_subsets, stepwise_paths};
+    #[pymodule_export]
+    use crate::survival::RiskSets;
 }

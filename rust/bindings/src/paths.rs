@@ -24,14 +24,14 @@ struct PenaltyName<'py> {
 }
 
 impl PenaltyName<'_> {
-    fn penalty(&self) -> PyResult<Box<dyn Penalty>> {
+    fn penalty(&self, n_terms: usize) -> PyResult<Box<dyn Penalty>> {
         Ok(match (self.name.as_str(), &self.parameters[..], optional(&self.groups)?) {
             ("elastic net", &[l1_ratio], _) => Box::new(Shape::ElasticNet { l1_ratio }),
             ("lava", &[ridge], _) => Box::new(Shape::Lava { ridge }),
             ("MCP", &[gamma], _) => Box::new(Shape::Mcp { gamma }),
             ("SCAD", &[gamma], _) => Box::new(Shape::Scad { gamma }),
             ("bridge", &[q], _) => Box::new(Shape::Bridge { q }),
-            ("fused", &[l1_ratio], _) => Box::new(Fused { l1_ratio }),
+            ("fused", &[l1_ratio], _) => Box::new(Fused { l1_ratio, n_terms }),
             ("group", [], Some(labels)) => Box::new(Groups::new(labels)),
             (name, ..) => {
                 return Err(PyValueError::new_err(format!("unknown to the engine: {name}")));
@@ -75,7 +75,8 @@ pub fn fit_paths<'py>(
         max_iter: max_iterations,
         ..
     } = request;
-    let (penalty, fold_factors) = (request.penalty.penalty()?, request.fold_factors.iter());
+    let penalty = request.penalty.penalty(sources[0].get().n_terms())?;
+    let fold_factors = request.fold_factors.iter();
     let fold_factors = fold_factors.map(Given::as_slice).collect::<Result<Vec<_>, _>>()?;
     let bounds = match &request.bounds {
         Some((low, high)) => Some((low.as_slice()?, high.as_slice()?)),
@@ -99,24 +100,29 @@ pub fn fit_paths<'py>(
     Ok(answer)
 }
 
-/// The folds' solutions, of which Python will want only those at one alpha.
+/// The folds' solutions, of which Python will seldom want more than those at one alpha.
 #[pyclass(frozen, module = "riata._core")]
 pub struct FoldPaths(Vec<Vec<Solution>>);
 
 #[pymethods]
 impl FoldPaths {
-    fn at<'py>(
-        &self,
-        py: Python<'py>,
-        index: usize,
-        n_terms: usize,
-    ) -> PyResult<(Vector<'py, i64>, Matrix<'py>, Vector<'py>)> {
+    fn at<'py>(&self, py: Python<'py>, index: usize, n_terms: usize) -> PyResult<Predictors<'py>> {
         let solutions: Option<Vec<_>> = self.0.iter().map(|own| own.get(index).cloned()).collect();
-        let own = predictors(&solutions.ok_or(PyIndexError::new_err("no such alpha"))?, n_terms);
-        let terms = PyArray1::from_iter(py, own.terms.iter().map(|term| term.index as i64));
-        let coefs = matrix(py, own.coefs.unwrap_or_default(), [own.terms.len(), self.0.len()])?;
-        Ok((terms, coefs, PyArray1::from_vec(py, own.constants)))
+        as_arrays(py, &solutions.ok_or(PyIndexError::new_err("no such alpha"))?, n_terms)
     }
+
+    fn of<'py>(&self, py: Python<'py>, fold: usize, n_terms: usize) -> PyResult<Predictors<'py>> {
+        as_arrays(py, self.0.get(fold).ok_or(PyIndexError::new_err("no such fold"))?, n_terms)
+    }
+}
+
+type Predictors<'py> = (Vector<'py, i64>, Matrix<'py>, Vector<'py>);
+
+fn as_arrays<'py>(py: Python<'py>, own: &[Solution], n_terms: usize) -> PyResult<Predictors<'py>> {
+    let own = predictors(own, n_terms);
+    let terms = PyArray1::from_iter(py, own.terms.iter().map(|term| term.index as i64));
+    let coefs = matrix(py, own.coefs.unwrap_or_default(), [own.terms.len(), own.constants.len()])?;
+    Ok((terms, coefs, PyArray1::from_vec(py, own.constants)))
 }
 
 pub fn report<'py>(

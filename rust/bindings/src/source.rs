@@ -186,6 +186,10 @@ impl Source {
         run(py, &[self], (passes, None), |sources| job(&sources[0]))
     }
 
+    pub fn n_terms(&self) -> usize {
+        self.facts.n_terms
+    }
+
     /// The terms, and the columns of y.
     fn n_variables(&self) -> usize {
         self.facts.n_terms + self.loss.n_outputs()
@@ -194,6 +198,30 @@ impl Source {
     fn read(&self, variables: &Variables) -> PyResult<block::Variables> {
         variables.read(self.n_variables(), self.facts.n_levels)
     }
+
+    fn model(&self, model: &Model) -> PyResult<block::Model> {
+        let slots = model.slots.below((self.facts.n_terms + 1) * self.loss.n_outputs())?;
+        let [centres, coefs] = [&model.centres, &model.coefs].map(|own| own.as_array().to_vec());
+        if [centres.len(), coefs.len()] != [slots.len(); 2] {
+            return Err(PyValueError::new_err("each slot needs a centre and a coefficient"));
+        }
+        Ok(block::Model { sample: self.facts.n_folds, slots, centres, coefs })
+    }
+}
+
+/// `riata.data.derivatives.Model`.
+#[derive(FromPyObject)]
+struct Model<'py> {
+    slots: Index<'py>,
+    centres: Given<'py>,
+    coefs: Given<'py>,
+}
+
+fn limits_of<'py>(py: Python<'py>, own: &block::Variables) -> PyResult<(Matrix<'py>, Matrix<'py>)> {
+    let of_terms = own.terms.iter().flat_map(|term| [term.limits, term.range]);
+    let of_terms = of_terms.flat_map(|limits| [limits.low, limits.high]).collect();
+    let of_sums = own.limits.iter().flat_map(|limits| [limits.low, limits.high]).collect();
+    Ok((matrix(py, of_terms, [own.terms.len(), 4])?, matrix(py, of_sums, [own.limits.len(), 2])?))
 }
 
 fn centred_matrix(covariances: &Covariances, chosen: &[usize]) -> Result<(Vec<f64>, Vec<f64>)> {
@@ -314,13 +342,41 @@ impl Source {
         self.run(py, 1, |source| {
             Scorer::limit(source, &mut [(&mut Scorer::new(source.n_folds, None), &mut own)])
         })?;
-        let of_terms = own.terms.iter().flat_map(|term| [term.limits, term.range]);
-        let of_terms = of_terms.flat_map(|limits| [limits.low, limits.high]).collect();
-        let of_sums = own.limits.iter().flat_map(|limits| [limits.low, limits.high]).collect();
-        Ok((
-            matrix(py, of_terms, [own.terms.len(), 4])?,
-            matrix(py, of_sums, [own.limits.len(), 2])?,
-        ))
+        limits_of(py, &own)
+    }
+
+    fn held_out<'py>(
+        &self,
+        py: Python<'py>,
+        fold: usize,
+        predictors: Variables,
+    ) -> PyResult<((Matrix<'py>, Matrix<'py>), Matrix<'py>)> {
+        let own = self.read(&predictors)?;
+        let own =
+            self.run(py, own.count(), |source| data::held_out_predictors(source, fold, own))?;
+        let (limits, count) = (limits_of(py, &own)?, own.count());
+        let n_levels = own.effects.len() / count.max(1);
+        Ok((limits, matrix(py, own.effects, [n_levels, count])?))
+    }
+
+    fn gradient<'py>(
+        &self,
+        py: Python<'py>,
+        model: Model,
+        centres: Given,
+    ) -> PyResult<Vector<'py>> {
+        let (model, centres) = (self.model(&model)?, centres.as_array().to_vec());
+        if centres.len() != self.n_variables() {
+            return Err(PyValueError::new_err("each term needs a centre"));
+        }
+        let question = Question::Gradient { model, centres: Some(centres.into()) };
+        Ok(PyArray1::from_slice(py, &self.run(py, 2, |own| own.ask_one(question))?.sums()[1..]))
+    }
+
+    fn hessian<'py>(&self, py: Python<'py>, model: Model) -> PyResult<Matrix<'py>> {
+        let (model, size) = (self.model(&model)?, model.coefs.len());
+        let question = Question::Hessian { model, first: 0, effects: Vec::new(), floor: 0.0 };
+        matrix(py, self.run(py, size, |source| source.ask_one(question))?.sums(), [size; 2])
     }
 
     fn score<'py>(

@@ -73,9 +73,9 @@ impl<'a> Columns<'a> {
     /// How many rows of the Hessian to compute at a time.
     pub fn rows_at_once(&self, is_projected: bool) -> usize {
         if !is_projected && (0..self.size()).all(|slot| self.get(slot).is_sparse()) {
-            return 512;
+            return 512 * self.by_output.len();
         }
-        ((1 << 22) / (self.design.n_rows() * self.by_output.len())).clamp(8, 96)
+        ((1 << 22) / self.design.n_rows()).clamp(8, 96) * self.by_output.len()
     }
 
     /// The Hessian's rows for the slots in `new`, as far as the end of those.
@@ -85,34 +85,22 @@ impl<'a> Columns<'a> {
         curvature: &Curvature,
         projection: Option<Projection>,
     ) -> Result<Mat<f64>> {
-        let weigh = Weigher { columns: self, curvature, projection };
-        let all: Vec<usize> = (0..new.end).collect();
-        let (Curvature::Diagonal(weights), None, 1) = (curvature, projection, self.by_output.len())
-        else {
-            return weigh.cross(&all[new], &all);
-        };
-        let (sparse, dense): (Vec<_>, Vec<_>) =
-            all.iter().partition(|&&slot| self.get(slot).is_sparse());
-        if sparse.iter().all(|&slot| self.get(slot).length() == 0) && !dense.is_empty() {
-            return weigh.cross(&all[new], &all);
+        let (all, n_outputs) = (Vec::from_iter(0..new.end), self.by_output.len());
+        if n_outputs == 1 {
+            return Weigher { columns: self, curvature, projection }.between(&all[new], &all);
         }
-        let [new_sparse, new_dense] =
-            [&sparse, &dense].map(|slots| &slots[slots.partition_point(|&s| s < new.start)..]);
         let mut out = Mat::zeros(new.len(), new.end);
-        let mut put = |rows: &[usize], columns: &[usize], block: MatRef<f64>| {
-            for (&column, values) in columns.iter().zip(block.col_iter()) {
-                for (&row, &value) in rows.iter().zip(values.iter()) {
-                    out[(row - new.start, column)] = value;
-                }
-            }
-        };
-        put(new_dense, &all, weigh.cross(new_dense, &all)?.as_ref());
-        put(new_sparse, &sparse, self.between_sparse(new_sparse, &sparse, weights).as_ref());
-        if new_sparse.len() < dense.len() {
-            put(new_sparse, &dense, weigh.cross(new_sparse, &dense)?.as_ref());
-        } else {
-            for some in dense.chunks(self.rows_at_once(true)) {
-                put(new_sparse, some, weigh.cross(some, new_sparse)?.transpose());
+        let pairs = (0..n_outputs).flat_map(|k| (0..n_outputs).map(move |other| (k, other)));
+        for (output, other) in pairs {
+            let [few, many] = [(new.clone(), output), (0..new.end, other)].map(|(slots, own)| {
+                Vec::from_iter(slots.filter(|&slot| self.places[slot].0 == own))
+            });
+            // Only the lower triangle is read.
+            let many = &many[..many.partition_point(|slot| Some(slot) <= few.last())];
+            let own = (!many.is_empty()).then(|| curvature.between(output, other)).flatten();
+            if let Some(curvature) = &own {
+                let block = Weigher { columns: self, curvature, projection }.between(&few, many)?;
+                put(&mut out, (&few, new.start), many, block.as_ref());
             }
         }
         Ok(out)
@@ -145,45 +133,68 @@ struct Weigher<'w, 'a> {
 }
 
 impl Weigher<'_, '_> {
-    /// Writes out, projects and weighs the columns of `few`; those of `many` then need none of it.
-    fn cross(&self, few: &[usize], many: &[usize]) -> Result<Mat<f64>> {
-        let Columns { design, by_output, places } = self.columns;
-        let (n_rows, length) = (design.n_rows(), design.n_rows() * by_output.len());
-        let (mut vectors, size) = (vec![0.0; length * few.len()], runtime::task_size(length));
-        runtime::map(
-            vectors.chunks_mut(size * length).zip(few.chunks(size)),
-            |(vectors, slots)| {
-                vectors
-                    .chunks_mut(length)
-                    .zip(slots)
-                    .try_for_each(|(out, &slot)| self.image(slot, out))
-            },
-        )?;
-        let mut out = Mat::zeros(few.len(), many.len());
-        for output in (0..by_output.len()).filter(|_| !few.is_empty()) {
-            let own: Vec<usize> =
-                (0..many.len()).filter(|&k| places[many[k]].0 == output).collect();
-            let columns: Vec<&Centred> = own.iter().map(|&k| self.columns.get(many[k])).collect();
-            let parts: Vec<&[f64]> =
-                vectors.chunks(length).map(|vector| &vector[output * n_rows..][..n_rows]).collect();
-            let sums = cross(&columns, &parts)?;
-            if by_output.len() == 1 {
-                return Ok(sums);
+    /// The Hessian between some slots of one output and some of another.
+    fn between(&self, few: &[usize], many: &[usize]) -> Result<Mat<f64>> {
+        let (Curvature::Diagonal(weights), None) = (self.curvature, self.projection) else {
+            return self.cross(few, many);
+        };
+        let kinds = |slots: &[usize]| -> (Vec<usize>, Vec<usize>) {
+            (0..slots.len()).partition(|&place| self.columns.get(slots[place]).is_sparse())
+        };
+        let ((few_sparse, few_dense), (sparse, dense)) = (kinds(few), kinds(many));
+        if !dense.is_empty() && sparse.iter().all(|&k| self.columns.get(many[k]).length() == 0) {
+            return self.cross(few, many);
+        }
+        let of =
+            |slots: &[usize], places: &[usize]| Vec::from_iter(places.iter().map(|&k| slots[k]));
+        let (mut out, all) = (Mat::zeros(few.len(), many.len()), Vec::from_iter(0..many.len()));
+        let (new_sparse, rows) = (of(few, &few_sparse), (&few_sparse[..], 0));
+        put(&mut out, (&few_dense, 0), &all, self.cross(&of(few, &few_dense), many)?.as_ref());
+        let products = self.columns.between_sparse(&new_sparse, &of(many, &sparse), weights);
+        put(&mut out, rows, &sparse, products.as_ref());
+        if new_sparse.len() < dense.len() {
+            put(&mut out, rows, &dense, self.cross(&new_sparse, &of(many, &dense))?.as_ref());
+        } else {
+            for some in dense.chunks(self.columns.rows_at_once(true)) {
+                put(&mut out, rows, some, self.cross(&of(many, some), &new_sparse)?.transpose());
             }
-            own.iter().zip(sums.col_iter()).for_each(|(&k, sums)| out.col_mut(k).copy_from(sums));
         }
         Ok(out)
     }
 
-    fn image(&self, slot: usize, out: &mut [f64]) -> Result<()> {
-        let (n_rows, output) = (self.columns.design.n_rows(), self.columns.places[slot].0);
-        let own = &mut out[output * n_rows..][..n_rows];
-        self.columns.get(slot).fill(own);
-        self.projection.map_or(Ok(()), |project| project(slot, own))?;
-        match self.curvature {
-            Curvature::Diagonal(_) => self.curvature.apply(own),
-            Curvature::Operator(operator) => operator(output, &Vec::from(own), out),
+    /// Writes out, projects and weighs the columns of `few`; those of `many` then need none of it.
+    fn cross(&self, few: &[usize], many: &[usize]) -> Result<Mat<f64>> {
+        if few.is_empty() {
+            return Ok(Mat::zeros(0, many.len()));
         }
-        Ok(())
+        let n_rows = self.columns.design.n_rows();
+        let (mut vectors, size) = (vec![0.0; n_rows * few.len()], runtime::task_size(n_rows));
+        runtime::map(
+            vectors.chunks_mut(size * n_rows).zip(few.chunks(size)),
+            |(vectors, slots)| {
+                for (out, &slot) in vectors.chunks_mut(n_rows).zip(slots) {
+                    self.columns.get(slot).fill(out);
+                    self.projection.map_or(Ok(()), |project| project(slot, out))?;
+                    self.curvature.apply(out);
+                }
+                Ok(())
+            },
+        )?;
+        let columns: Vec<&Centred> = many.iter().map(|&slot| self.columns.get(slot)).collect();
+        cross(&columns, &Vec::from_iter(vectors.chunks(n_rows)))
+    }
+}
+
+/// `out[rows - first, columns] = block`
+fn put(
+    out: &mut Mat<f64>,
+    (rows, first): (&[usize], usize),
+    columns: &[usize],
+    block: MatRef<f64>,
+) {
+    for (&column, values) in columns.iter().zip(block.col_iter()) {
+        for (&row, &value) in rows.iter().zip(values.iter()) {
+            out[(row - first, column)] = value;
+        }
     }
 }

@@ -48,7 +48,7 @@ pub struct Block<'a> {
     /// Column by column.
     pub y: &'a [f64],
     pub weights: &'a [f64],
-    /// A quadratic loss has none: it is taken from y.
+    /// A column for each output. A quadratic loss has none: it is taken from y.
     pub offset: Option<&'a [f64]>,
     /// For each absorbed factor, each row's level. Levels are numbered across the factors.
     pub levels: &'a [&'a [u32]],
@@ -75,9 +75,10 @@ impl<'a> Block<'a> {
 
     pub fn validate(&self) -> Result<()> {
         let n_rows = self.n_rows();
-        let others = [self.weights.len(), self.offset.map_or(n_rows, <[f64]>::len)];
-        let mut lengths = self.levels.iter().map(|levels| levels.len()).chain(others);
-        let has_y = !self.y.is_empty() && self.y.len().is_multiple_of(n_rows);
+        let mut lengths = self.levels.iter().map(|own| own.len()).chain([self.weights.len()]);
+        let has_y = n_rows > 0
+            && self.y.len() == n_rows * self.loss.n_outputs()
+            && self.offset.is_none_or(|offset| offset.len() == self.y.len());
         ensure(
             has_y && lengths.all(|own| own == n_rows),
             "each vector needs a value for each row",

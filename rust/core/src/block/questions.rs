@@ -164,6 +164,9 @@ impl Block<'_> {
         let (weights, link) = (self.weights_in(sample), self.loss.link());
         let is_curved = terms.iter().map(|&term| self.design.growth(term) == Growth::Curved);
         let of_output = |y: &[f64]| {
+            if !self.loss.limits_predictions() {
+                return Limits::NONE;
+            }
             let Some(offset) = self.offset else {
                 let Limits { low, high } = Limits::of(y, &weights);
                 return if low > high {
@@ -264,7 +267,7 @@ impl Block<'_> {
 
     pub fn add_offset(&self, predictor: &mut [f64]) {
         if let Some(offset) = self.offset {
-            predictor.chunks_mut(self.n_rows()).for_each(|own| add_scaled(own, 1.0, offset));
+            add_scaled(predictor, 1.0, offset);
         }
     }
 
@@ -315,8 +318,15 @@ impl Block<'_> {
         let (mut rows, mut weights) = self.rows_in(Subset::HeldOut(fold));
         if let Some(undefined) = undefined {
             let sizes = undefined.on(self).values(&rows)?;
-            let is_defined =
-                sizes.chunks(undefined.count()).map(|own| own.iter().all(|size| size.abs() <= 1.0));
+            // Of several classes, a row's loss stays finite unless its own falls behind.
+            let is_defined = sizes.chunks(undefined.count()).zip(rows.clone()).map(|(own, row)| {
+                let shares =
+                    own.iter().zip(self.y_columns()).map(|(size, y)| size * y[row as usize]);
+                match own {
+                    [only] => only.abs() <= 1.0,
+                    _ => own.iter().copied().fold(f64::MIN, f64::max) - shares.sum::<f64>() <= 1.0,
+                }
+            });
             let each = rows.into_iter().zip(weights).zip(is_defined);
             (rows, weights) = each.filter(|pair| pair.1).map(|pair| pair.0).unzip();
         }
@@ -327,8 +337,10 @@ impl Block<'_> {
         let mut sums = vec![0.0; 1 + count / n_outputs];
         sums[0] = sum(&weights);
         self.visit(predictors, (rows, weights), |rows, weights, values| {
-            let y: Vec<f64> = self.y_columns().flat_map(|y| gathered(y, rows)).collect();
-            let offset = self.offset.map(|offset| gathered(offset, rows));
+            let on_rows = |columns: &[f64]| -> Vec<f64> {
+                columns.chunks(self.n_rows()).flat_map(|own| gathered(own, rows)).collect()
+            };
+            let (y, offset) = (on_rows(self.y), self.offset.map(on_rows));
             let (objective, mut predictor) =
                 (self.loss.given(&y), vec![0.0; rows.len() * n_outputs]);
             let mut residual = predictor.clone();
@@ -336,8 +348,8 @@ impl Block<'_> {
                 for (output, own) in predictor.chunks_mut(rows.len()).enumerate() {
                     let values = values[model * n_outputs + output..].iter().step_by(count);
                     own.iter_mut().zip(values).for_each(|(own, &value)| *own = value);
-                    offset.iter().for_each(|offset| add_scaled(own, 1.0, offset));
                 }
+                offset.iter().for_each(|offset| add_scaled(&mut predictor, 1.0, offset));
                 *total += objective.evaluate(weights, &predictor, &mut residual);
             }
         })?;

@@ -11,7 +11,7 @@ use crate::{Error, Result, runtime};
 /// A variance below this share of the mean square has lost too many digits to cancellation.
 const CANCELLATION: f64 = 1e-6;
 
-/// Of the terms, then the columns of y, and last the offset.
+/// Of the terms, then the columns of y, and last the offset if it has one column.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Spreads {
     pub weight: f64,
@@ -65,8 +65,8 @@ impl Spreads {
             (self.means[term], self.variances[term]) = exact;
         }
         let of_column = |column: &[f64]| mean_and_variance(&mut column.to_vec(), shares);
-        let last =
-            block.y_columns().map(of_column).chain([block.offset.map_or((0.0, 0.0), of_column)]);
+        let offset = block.offset.filter(|own| own.len() == shares.len());
+        let last = block.y_columns().map(of_column).chain([offset.map_or((0.0, 0.0), of_column)]);
         for (mean, variance) in last {
             self.means.reserve_exact(1);
             self.means.push(mean);

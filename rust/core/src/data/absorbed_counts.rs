@@ -138,13 +138,14 @@ impl Objective for OnRows {
         // A failure here only slows the steps, and an interruption is met at the next checkpoint.
         let Curvature::Diagonal(means) = plain.clone() else { return plain };
         let Ok(fit) = loss.least_squares(&means) else { return plain };
-        Curvature::Operator(Arc::new(move |_, vector: &[f64], image: &mut [f64]| {
+        let project = move |vector: &[f64], image: &mut [f64]| {
             let mut sums = vec![0.0; loss.n_levels];
             add_by_level(&mut sums, &loss.levels, &means, vector);
             image.copy_from_slice(vector);
             fit.solve(&sums).iter().for_each(|own| add_effects(image, -1.0, &loss.levels, own));
             multiply(image, &means);
-        }))
+        };
+        Curvature::Operator { multiply: Arc::new(project), bound: None }
     }
 
     fn effects(&self, weights: &[f64], predictor: &[f64]) -> Result<Vec<f64>> {

@@ -157,7 +157,7 @@ impl Source<'_> {
         let (dense, sparse_work) = block.design.dense_terms_and_sparse_work();
         let per_row =
             (250 * n_folds).max(600) * dense + 5000 * (n_folds + 1) * sparse_work / block.n_rows();
-        n_terms * n_terms <= per_row
+        n_terms * n_terms <= per_row * self.loss.n_outputs()
     }
 
     /// Reads the cells if they would pay.

@@ -7,7 +7,7 @@ use super::{Check, Covariances, Data, Source, Standardisation, Survey, Trial};
 use crate::Result;
 use crate::linalg::Gram;
 use crate::linalg::vector::{add_scaled, multiply, update};
-use crate::penalty::TermPenalty;
+use crate::penalty::{Distinct, TermPenalty};
 use crate::runtime::memory::filled;
 
 pub struct FromMoments<'a> {
@@ -15,7 +15,8 @@ pub struct FromMoments<'a> {
     standardisation: Standardisation,
     terms: Vec<usize>,
     centres: Vec<f64>,
-    /// The correlations of all terms with the term in each slot.
+    distinct: Distinct,
+    /// The correlations of all terms with each distinct term of the slots.
     columns: Vec<Vec<f64>>,
     /// The gradients of all terms with no coefficients, and at the present point.
     null_gradient: Vec<f64>,
@@ -33,23 +34,31 @@ impl<'a> FromMoments<'a> {
             covariances,
             terms: Vec::new(),
             centres: Vec::new(),
+            distinct: Distinct::default(),
             columns: Vec::new(),
             null_gradient: Vec::new(),
             gradient: Vec::new(),
             screen: Screen::default(),
         };
-        data.null_gradient = data.column(source.n_terms, 1.0)?;
+        for y in source.y_terms() {
+            let own = data.column(y, 1.0)?;
+            data.null_gradient.extend(own);
+        }
         data.gradient.clone_from(&data.null_gradient);
         Ok(data)
     }
 
     /// The covariances of all standardised terms with `scale` times one variable.
     fn column(&self, variable: usize, scale: f64) -> Result<Vec<f64>> {
-        let scales = &self.standardisation.inverse_scales;
+        let scales = &self.standardisation.inverse_scales[..self.n_terms()];
         let mut out = filled(0.0, scales.len(), "The working set's covariances")?;
         self.covariances.add_column(variable, scale, &mut out);
         multiply(&mut out, scales);
         Ok(out)
+    }
+
+    fn n_terms(&self) -> usize {
+        self.covariances.centres.len() - self.standardisation.intercepts.len()
     }
 
     fn gradient_of(&self, terms: &[usize]) -> Vec<f64> {
@@ -79,8 +88,11 @@ impl Data for FromMoments<'_> {
     }
 
     async fn admit(&mut self, terms: &[usize]) -> Result<Vec<f64>> {
-        for &term in terms {
-            self.columns.push(self.column(term, self.standardisation.of(term))?);
+        for &number in terms {
+            let term = number % self.n_terms();
+            if self.distinct.push(number, self.n_terms()) {
+                self.columns.push(self.column(term, self.standardisation.of(term))?);
+            }
             self.centres.push(self.covariances.centres[term]);
         }
         self.terms.extend(terms);
@@ -90,16 +102,25 @@ impl Data for FromMoments<'_> {
 
     async fn move_to(&mut self, coefs: &[f64]) -> Result<f64> {
         self.gradient.clone_from(&self.null_gradient);
-        let mut active: Vec<_> = self.columns.iter().zip(coefs.iter().copied()).collect();
-        active.retain(|pair| pair.1 != 0.0);
+        let (n_terms, n_outputs) = (self.n_terms(), self.standardisation.intercepts.len());
+        let by_term = self.distinct.spread(coefs, n_outputs);
+        let is_active = |&place: &usize| by_term.row(place).iter().any(|&coef| coef != 0.0);
+        let active: Vec<usize> = (0..self.columns.len()).filter(is_active).collect();
         let (fours, rest) = active.as_chunks();
-        for &[a, b, c, d] in fours {
-            update(&mut self.gradient, [a.0, b.0, c.0, d.0], move |sum, [w, x, y, z]| {
-                sum - ((a.1 * w + b.1 * x) + (c.1 * y + d.1 * z))
-            });
+        for four in fours {
+            let columns = four.map(|place| &self.columns[place][..]);
+            for (output, gradient) in self.gradient.chunks_mut(n_terms).enumerate() {
+                let [a, b, c, d] = four.map(|place| by_term[(place, output)]);
+                update(gradient, columns, move |sum, [w, x, y, z]| {
+                    sum - ((a * w + b * x) + (c * y + d * z))
+                });
+            }
         }
-        for &(column, coef) in rest {
-            add_scaled(&mut self.gradient, -coef, column);
+        for &place in rest {
+            for (gradient, coef) in self.gradient.chunks_mut(n_terms).zip(by_term.row(place).iter())
+            {
+                add_scaled(gradient, -coef, &self.columns[place]);
+            }
         }
         let slots = self.terms.iter().map(|&term| (self.null_gradient[term], self.gradient[term]));
         Ok(quadratic_loss(self.standardisation.spread, slots, coefs))
@@ -112,8 +133,8 @@ impl Data for FromMoments<'_> {
     fn curvature(&self) {}
 
     async fn extend(&mut self, hessian: &mut Gram, (): &()) -> Result<()> {
-        let (old, size) = (hessian.size(), self.terms.len());
-        let entry = |row: usize, column: usize| self.columns[old + row][self.terms[column]];
+        let (old, size) = (hessian.size(), self.columns.len());
+        let entry = |row: usize, other: usize| self.columns[old + row][self.distinct.terms[other]];
         hessian.append(Mat::from_fn(size - old, size, entry).as_ref())
     }
 

@@ -8,6 +8,8 @@
 //! A loss that couples rows is scored by what the held-out rows add to that of the training rows
 //! (Verweij and van Houwelingen, 1993).
 
+use std::ops::Range;
+
 use faer::{Mat, MatRef};
 use rustc_hash::FxHashMap;
 
@@ -130,7 +132,7 @@ pub fn score(source: &Source, folds: &mut [(&mut Scorer, Variables)]) -> Result<
     let mut by_rows = Vec::new();
     for (place, (scorer, predictors)) in folds.iter_mut().enumerate() {
         let cell = source.cell_of(scorer.fold).filter(|_| source.extrapolate.is_none());
-        let sums = cell.and_then(|cell| from_moments(cell, predictors));
+        let sums = cell.and_then(|cell| from_moments(cell, predictors, source.y_terms()));
         match cell.zip(sums) {
             Some((cell, sums)) => all.push(scorer.means(cell.weight, &sums)),
             None => {
@@ -181,7 +183,16 @@ fn find_levels(source: &Source, folds: &mut [(&mut Scorer, Variables)]) -> Resul
     Ok(())
 }
 
-fn from_rows(source: &Source, sets: &mut [(&mut Scorer, &mut Variables)]) -> Result<Vec<Vec<f64>>> {
+/// Some linear predictors of a fold, with the limits and fixed effects of its held-out rows.
+pub fn held_out_predictors(source: &Source, fold: usize, own: Variables) -> Result<Variables> {
+    let folds = &mut [(&mut Scorer::new(fold, None), own)];
+    find_levels(source, folds)?;
+    let [(scorer, own)] = folds;
+    complete(source, &mut [(scorer, own)])?;
+    Ok(std::mem::take(own))
+}
+
+fn complete(source: &Source, sets: &mut [(&mut Scorer, &mut Variables)]) -> Result<()> {
     Scorer::limit(source, sets)?;
     for is_new in [false, true] {
         let mut fitted = Vec::new();
@@ -195,6 +206,11 @@ fn from_rows(source: &Source, sets: &mut [(&mut Scorer, &mut Variables)]) -> Res
         }
         source.fit_effects(&mut fitted)?;
     }
+    Ok(())
+}
+
+fn from_rows(source: &Source, sets: &mut [(&mut Scorer, &mut Variables)]) -> Result<Vec<Vec<f64>>> {
+    complete(source, sets)?;
     let question = |(scorer, predictors): &mut (&mut Scorer, &mut Variables)| Question::HeldOut {
         predictors: std::mem::take(*predictors),
         fold: scorer.fold,
@@ -209,11 +225,13 @@ fn from_rows(source: &Source, sets: &mut [(&mut Scorer, &mut Variables)]) -> Res
 }
 
 /// The sums of squared errors, unless one of them has lost too many digits.
-fn from_moments(cell: &Moments, predictors: &Variables) -> Option<Vec<f64>> {
+fn from_moments(cell: &Moments, predictors: &Variables, y: Range<usize>) -> Option<Vec<f64>> {
     let (count, mut coefs) = (predictors.count(), predictors.coefs.clone()?);
     let columns: Vec<usize> =
-        predictors.terms.iter().map(|term| term.index).chain([cell.size() - 1]).collect();
-    coefs.resize(columns.len() * count, -1.0);
+        predictors.terms.iter().map(|term| term.index).chain(y.clone()).collect();
+    for output in 0..y.len() {
+        coefs.extend((0..count).map(|model| -f64::from(model % y.len() == output)));
+    }
     let coefs = MatRef::from_column_major_slice(&coefs, count, columns.len());
     let products =
         Mat::from_fn(columns.len(), columns.len(), |i, j| cell.column(columns[j])[columns[i]]);
@@ -229,15 +247,16 @@ fn from_moments(cell: &Moments, predictors: &Variables) -> Option<Vec<f64>> {
         }
         (within >= CANCELLATION * size).then_some(within + cell.weight * bias * bias)
     };
-    predictors.constants.iter().enumerate().map(sum).collect()
+    let sums: Vec<f64> = predictors.constants.iter().enumerate().map(sum).collect::<Option<_>>()?;
+    Some(sums.chunks(y.len()).map(|outputs| outputs.iter().sum()).collect())
 }
 
 impl Source<'_> {
     /// Takes from the rows those training losses on all rows that moments give imprecisely.
     pub fn refine_losses(&self, path: &mut [Solution]) -> Result<()> {
         let weight: f64 = self.cells.iter().map(|cell| cell.weight).sum();
-        let squares: f64 =
-            self.cells.iter().map(|cell| cell.column(self.n_terms)[self.n_terms]).sum();
+        let of_y = |cell: &Moments| self.y_terms().map(|y| cell.column(y)[y]).sum::<f64>();
+        let squares: f64 = self.cells.iter().map(of_y).sum();
         let first = path.iter().position(|own| own.loss * weight < CANCELLATION * squares);
         // Moments that stand for no rows have nothing more to give.
         let Some(first) = first.filter(|_| self.blocks.has_rows()) else { return Ok(()) };
@@ -249,7 +268,9 @@ impl Source<'_> {
                 self.absorb(&mut [(&mut errors, &**effects, subset)])?;
             }
             let squares = self.ask_one(Question::Squares(errors, subset))?.sums();
-            solutions.iter_mut().zip(squares).for_each(|(own, square)| own.loss = square / weight);
+            for (own, outputs) in solutions.iter_mut().zip(squares.chunks(self.loss.n_outputs())) {
+                own.loss = outputs.iter().sum::<f64>() / weight;
+            }
         }
         Ok(())
     }

@@ -23,7 +23,7 @@ pub use absorbed_counts::AbsorbedCounts;
 pub use covariances::Covariances;
 pub use effects::FixedEffects;
 pub use from_moments::FromMoments;
-pub use held_out::{Scorer, score};
+pub use held_out::{Scorer, held_out_predictors, score};
 pub use in_memory::InMemory;
 pub use scales::{Scales, Standardisation};
 pub use screen::{Check, Survey};
@@ -80,7 +80,7 @@ pub trait Data: Send + Sync {
     /// The curvature at the present point.
     fn curvature(&self) -> Self::Curvature;
 
-    /// Grows `hessian` to cover all slots.
+    /// Grows `hessian` to cover all slots or, for a quadratic loss, their distinct terms.
     fn extend(&mut self, hessian: &mut Gram, at: &Self::Curvature) -> impl Answer<()>;
 
     /// If that is cheaper than a Hessian, minimises the quadratic model at the present point,

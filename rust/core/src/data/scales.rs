@@ -8,7 +8,7 @@ use crate::Result;
 use crate::block::{Question, Spreads, Subset, Variables, is_constant};
 use crate::error::ensure;
 use crate::linalg::vector::update;
-use crate::loss::Loss;
+use crate::loss::{Link, Loss};
 
 /// A variance within levels below this share of the whole has lost too many digits.
 const CANCELLATION: f64 = 1e-6;
@@ -157,13 +157,19 @@ pub struct Standardisation {
     pub spread: f64,
     /// The loss's curvature there.
     pub curvature: f64,
+    /// The natural size of a coefficient.
+    pub unit: f64,
+    /// No gradient can be brought nearer to its aim than this.
+    pub rounding: f64,
     pub is_quadratic: bool,
+    /// Whether the loss can fall for ever along some direction.
+    pub may_separate: bool,
     /// The intercept of each output, with centred terms.
     pub intercepts: Vec<f64>,
     /// Whether those are only where to start, so that the solver must give each a slot.
     pub fits_intercepts: bool,
-    /// Whether y leaves no finite intercept, as when it has one class.
-    pub is_degenerate: bool,
+    /// If y leaves some intercept no finite value, as when it lacks a class: a step on their way.
+    pub endless_intercepts: Option<Vec<f64>>,
 }
 
 impl Standardisation {
@@ -181,6 +187,9 @@ impl Standardisation {
         if is_degenerate {
             start.spread = if start.spread > 0.0 { start.spread } else { 1.0 };
         }
+        let step = |own: &f64| if own.is_finite() { 0.0 } else { 2.0_f64.copysign(*own) };
+        let endless_intercepts =
+            (is_degenerate && fits_intercepts).then(|| start.intercepts.iter().map(step).collect());
         for own in start.intercepts.iter_mut().filter(|_| !loss.is_quadratic()) {
             let finite = if own.is_finite() { *own } else { FARTHEST_INTERCEPT.copysign(*own) };
             *own = if fits_intercepts { finite - mean_offset } else { 0.0 };
@@ -195,10 +204,13 @@ impl Standardisation {
             }),
             spread: start.spread,
             curvature: start.curvature,
+            unit: start.unit,
+            rounding: 2.0 * start.rounding,
             is_quadratic: loss.is_quadratic(),
+            may_separate: loss.link() != Link::Identity,
             intercepts: start.intercepts,
             fits_intercepts,
-            is_degenerate: is_degenerate && fits_intercepts,
+            endless_intercepts,
         }
     }
 
@@ -209,7 +221,7 @@ impl Standardisation {
 
     /// About the null model's loss.
     pub fn loss_unit(&self) -> f64 {
-        self.spread * (self.spread / self.curvature).max(if self.is_quadratic { 0.0 } else { 1.0 })
+        self.spread * self.unit
     }
 
     /// The least curvature that a row counts as having. Any less would make a Hessian singular

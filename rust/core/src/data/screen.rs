@@ -308,7 +308,8 @@ pub fn spread_out(penalty: &TermPenalty, scored: Vec<(f32, usize)>) -> Vec<(f32,
     let Some(numbers) = penalty.options.neighbourhoods else { return scored };
     let mut leaders = FxHashMap::default();
     for own in scored {
-        let leader = leaders.entry(numbers[own.1 % numbers.len()]).or_insert(own);
+        let leader =
+            leaders.entry((numbers[own.1 % numbers.len()], own.1 / numbers.len())).or_insert(own);
         *leader = std::cmp::min_by(*leader, own, by_score);
     }
     leaders.into_values().collect()

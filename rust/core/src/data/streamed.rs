@@ -15,7 +15,7 @@ use crate::block::{Answer, Model, Question, Subset, Variables};
 use crate::design::Term;
 use crate::linalg::Gram;
 use crate::linalg::vector::{multiply, update};
-use crate::penalty::TermPenalty;
+use crate::penalty::{Distinct, TermPenalty};
 use crate::runtime::memory::require;
 use crate::runtime::queue::Queue;
 
@@ -43,16 +43,22 @@ pub struct Streamed<'a> {
     gradient: Vec<f64>,
     /// The gradient of all terms at the present point, if it is known.
     scanned: Option<Vec<f64>>,
-    /// For least squares: the gradient of all terms with no coefficients, and the Gram matrix.
+    /// For least squares: the gradient of all terms with no coefficients, and the Gram matrix of
+    /// the slots' distinct terms.
     null_gradient: Vec<f64>,
+    distinct: Distinct,
     gram: Gram,
     screen: Screen,
 }
 
 impl<'a> Streamed<'a> {
     pub fn open(source: &'a Source<'a>, samples: &[usize]) -> Result<(Vec<Self>, Pass<'a>)> {
-        let (queue, size) = (Arc::new(Queue::new(samples.len())), source.n_terms * samples.len());
-        let most = (MOST_GRADIENTS / size.max(1)).min(source.variables_per_pass(samples.len()));
+        let (queue, count) = (Arc::new(Queue::new(samples.len())), source.loss.n_outputs());
+        let (size, most) = (
+            source.n_terms * samples.len() * count,
+            source.variables_per_pass(samples.len() * count),
+        );
+        let most = most.min(MOST_GRADIENTS / size.max(1));
         let lookahead = if source.loss.is_quadratic() { most.clamp(1, MOST_LOOKAHEAD) } else { 1 };
         require(size * (64 + 32 * lookahead), "The gradients of all terms in all folds")?;
         let of_sample = |(seat, (&sample, scales)): (usize, (&usize, super::Scales))| Self {
@@ -74,6 +80,7 @@ impl<'a> Streamed<'a> {
             gradient: Vec::new(),
             scanned: None,
             null_gradient: Vec::new(),
+            distinct: Distinct::default(),
             gram: Gram::default(),
             screen: Screen::default(),
         };
@@ -119,37 +126,41 @@ impl<'a> Streamed<'a> {
         Ok(gradients)
     }
 
-    /// Centred y less the fit at each point.
+    /// Centred y less the fit, in each output at each point.
     fn errors(&self, points: &[&[f64]]) -> Variables {
         let centred = |index: usize| Term { centre: self.centres[index], ..Term::plain(index) };
-        let (mut terms, mut coefs) = (Vec::new(), Vec::new());
-        for (slot, &term) in self.model.slots.iter().enumerate() {
-            let own = points.iter().map(|point| point.get(slot).copied().unwrap_or(0.0));
+        let (n_outputs, mut terms, mut coefs) = (self.source.loss.n_outputs(), vec![], vec![]);
+        let by_term: Vec<_> =
+            points.iter().map(|own| self.distinct.spread(own, n_outputs)).collect();
+        for (place, &term) in self.distinct.terms.iter().enumerate() {
+            let own = by_term.iter().flat_map(|own| (0..n_outputs).map(move |k| own[(place, k)]));
             if own.clone().any(|coef| coef != 0.0) {
                 terms.push(centred(term));
                 coefs.extend(own.map(|coef| -coef * self.standardisation.of(term)));
             }
         }
-        terms.push(centred(self.source.n_terms));
-        coefs.resize(terms.len() * points.len(), f64::from(self.standardisation.spread > 0.0));
-        Variables {
-            terms,
-            coefs: Some(coefs),
-            constants: vec![0.0; points.len()],
-            ..Variables::default()
+        let (count, varies) = (points.len() * n_outputs, self.standardisation.spread > 0.0);
+        for (output, y) in self.source.y_terms().enumerate() {
+            terms.push(centred(y));
+            coefs.extend((0..count).map(|own| f64::from(varies && own % n_outputs == output)));
         }
+        Variables { terms, coefs: Some(coefs), constants: vec![0.0; count], ..Variables::default() }
     }
 
-    /// Grows `hessian`, at these coefficients in the units of the terms.
-    async fn grow(&self, hessian: &mut Gram, coefs: &[f64]) -> Result<()> {
-        let scales = self.slot_scales();
+    fn centres_of(&self, slots: &[usize]) -> Vec<f64> {
+        let (n_terms, n_coefs) = (self.source.n_terms, self.standardisation.inverse_scales.len());
+        slots.iter().map(|&k| if k < n_coefs { self.centres[k % n_terms] } else { 0.0 }).collect()
+    }
+
+    /// Grows `hessian` over some slots, at these coefficients in the units of the terms.
+    async fn grow(&self, hessian: &mut Gram, slots: &[usize], coefs: &[f64]) -> Result<()> {
+        let scales: Vec<f64> = slots.iter().map(|&term| self.standardisation.of(term)).collect();
         while hessian.size() < scales.len() {
             let first = hessian.size();
             let end = scales
                 .len()
                 .min(first.saturating_add(self.source.variables_per_pass(self.source.n_folds + 1)));
-            let slots = self.model.slots[..end].to_vec();
-            let centres = self.model.centres[..end].to_vec();
+            let (slots, centres) = (slots[..end].to_vec(), self.centres_of(&slots[..end]));
             let constants = centres[first..].iter().map(|centre| -centre).collect();
             let new =
                 Variables { constants, ..Variables::of_terms(slots[first..].iter().copied()) };
@@ -171,7 +182,10 @@ impl<'a> Streamed<'a> {
     async fn evaluate(&mut self) -> f64 {
         if self.standardisation.is_quadratic {
             let null = self.model.slots.iter().map(|&term| self.null_gradient[term]);
-            let explained = self.gram.multiply(&self.coefs);
+            let by_term = self.distinct.spread(&self.coefs, self.source.loss.n_outputs());
+            let of_output = |output| self.gram.multiply(by_term.col_as_slice(output));
+            let explained: Vec<Vec<f64>> = (0..by_term.ncols()).map(of_output).collect();
+            let explained = self.distinct.places.iter().map(|&(term, k)| explained[k][term]);
             self.gradient = null.clone().zip(explained).map(|(null, own)| null - own).collect();
             let slots = null.zip(self.gradient.iter().copied());
             return quadratic_loss(self.standardisation.spread, slots, &self.coefs);
@@ -203,9 +217,7 @@ impl Data for Streamed<'_> {
 
     async fn admit(&mut self, terms: &[usize]) -> Result<Vec<f64>> {
         let (first, n_terms) = (self.coefs.len(), self.source.n_terms);
-        let is_term = |term: usize| term < self.standardisation.inverse_scales.len();
-        let centre = |&term: &usize| if is_term(term) { self.centres[term % n_terms] } else { 0.0 };
-        self.model.centres.extend(terms.iter().map(centre));
+        self.model.centres.extend(self.centres_of(terms));
         self.model.slots.extend(terms);
         self.model.coefs.resize(first + terms.len(), 0.0);
         self.coefs.resize(first + terms.len(), 0.0);
@@ -214,8 +226,9 @@ impl Data for Streamed<'_> {
             if self.null_gradient.is_empty() {
                 self.null_gradient = self.scan(&[&[]]).await?.remove(0);
             }
+            terms.iter().for_each(|&term| _ = self.distinct.push(term, n_terms));
             let mut gram = std::mem::take(&mut self.gram);
-            self.grow(&mut gram, &[]).await?;
+            self.grow(&mut gram, &self.distinct.terms, &[]).await?;
             self.gram = gram;
         }
         match &self.scanned {
@@ -241,7 +254,7 @@ impl Data for Streamed<'_> {
 
     async fn extend(&mut self, hessian: &mut Gram, at: &Vec<f64>) -> Result<()> {
         if !self.standardisation.is_quadratic {
-            return self.grow(hessian, at).await;
+            return self.grow(hessian, &self.model.slots, at).await;
         }
         let (old, size) = (hessian.size(), self.gram.size());
         hessian.append(Mat::from_fn(size - old, size, |i, j| self.gram.get(old + i, j)).as_ref())

@@ -3,7 +3,7 @@
 use super::atoms::with_values;
 use super::{Block, Order};
 use crate::error::ensure;
-use crate::linalg::vector::{add_scaled, largest};
+use crate::linalg::vector::largest;
 use crate::linalg::{scan_columns, scan_rows};
 use crate::{Result, runtime};
 
@@ -32,35 +32,45 @@ fn of_block(block: &Block) -> Result<Vec<bool>> {
     Ok(flags)
 }
 
-/// `block @ coefs`. Every value counts, so a NaN or infinity anywhere spoils its row.
+/// `block @ coefs.T`, row by row. Every value counts, so a NaN or infinity anywhere spoils its row.
 pub fn multiply(block: &Block, coefs: &[f64]) -> Result<Vec<f64>> {
     let width = block.n_columns;
-    ensure(width > 0 && coefs.len() == width, "each column needs a coefficient")?;
+    let has_all = width > 0 && !coefs.is_empty() && coefs.len().is_multiple_of(width);
+    ensure(has_all, "each column needs a coefficient")?;
+    let outputs: Vec<&[f64]> = coefs.chunks(width).collect();
     let parts = with_values!(block.values, values => match block.order {
-        Order::ByRow => by_row(values, coefs),
-        Order::ByColumn => by_column(values, coefs),
+        Order::ByRow => by_row(values, &outputs),
+        Order::ByColumn => by_column(values, &outputs),
     });
     Ok(parts?.concat())
 }
 
-fn by_row<T: Copy + Into<f64> + Sync>(values: &[T], coefs: &[f64]) -> Result<Vec<Vec<f64>>> {
-    let height = VALUES_AT_ONCE.div_ceil(coefs.len()).next_multiple_of(4);
-    runtime::map(values.chunks(height * coefs.len()), |values| {
-        let rows: Vec<_> = values.chunks(coefs.len()).map(|row| (row, 0.0)).collect();
-        Ok(scan_columns(&rows, &[coefs], false))
+fn by_row<T: Copy + Into<f64> + Sync>(values: &[T], outputs: &[&[f64]]) -> Result<Vec<Vec<f64>>> {
+    let width = outputs[0].len();
+    let height = VALUES_AT_ONCE.div_ceil(width).next_multiple_of(4);
+    runtime::map(values.chunks(height * width), |values| {
+        let rows: Vec<_> = values.chunks(width).map(|row| (row, 0.0)).collect();
+        Ok(scan_columns(&rows, outputs, false))
     })
 }
 
-fn by_column<T: Copy + Into<f64> + Sync>(values: &[T], coefs: &[f64]) -> Result<Vec<Vec<f64>>> {
-    let n_rows = values.len() / coefs.len();
+fn by_column<T: Copy + Into<f64> + Sync>(
+    values: &[T],
+    outputs: &[&[f64]],
+) -> Result<Vec<Vec<f64>>> {
+    let (n_columns, n_rows) = (outputs[0].len(), values.len() / outputs[0].len());
     runtime::map(runtime::pieces(n_rows, TILE_HEIGHT), |rows| {
         let (zeros, width) = (vec![0.0; rows.len()], runtime::task_size(rows.len()));
-        let tiles = runtime::map(runtime::pieces(coefs.len(), width), |columns| {
+        let tiles = runtime::map(runtime::pieces(n_columns, width), |columns| {
             let tile = (&values[columns.start * n_rows + rows.start..], n_rows);
-            Ok(scan_rows(tile, &zeros, &[&coefs[columns]], false).remove(0))
+            let coefs: Vec<&[f64]> = outputs.iter().map(|own| &own[columns.clone()]).collect();
+            Ok(scan_rows(tile, &zeros, &coefs, false))
         })?;
-        let mut sums = zeros;
-        tiles.iter().for_each(|tile| add_scaled(&mut sums, 1.0, tile));
+        let mut sums = vec![0.0; rows.len() * outputs.len()];
+        for (output, own) in tiles.iter().flat_map(|tile| tile.iter().enumerate()) {
+            let places = sums[output..].iter_mut().step_by(outputs.len());
+            places.zip(own).for_each(|(sum, part)| *sum += part);
+        }
         Ok(sums)
     })
 }

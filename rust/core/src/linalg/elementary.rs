@@ -48,6 +48,12 @@ pub fn ln_1p(x: f64) -> f64 {
     ratio * (even + odd * square)
 }
 
+/// `ln(1 + exp(x))`
+#[inline(always)]
+pub fn softplus(x: f64) -> f64 {
+    ln_1p(decay(x.abs())) + x.max(0.0)
+}
+
 #[test]
 fn ln_1p_equals_the_library_logarithm() {
     for x in (0..20_000).map(|step| (f64::from(step) * -0.001_7).exp()).chain([1e-250]) {

@@ -61,5 +61,18 @@ pub fn solve_small<const N: usize>(mut matrix: [[f64; N]; N], mut right: [f64; N
     std::array::from_fn(|k| right[k] / matrix[k][k])
 }
 
+/// The steps between two of Anderson's extrapolations.
+pub const ANDERSON_MEMORY: usize = 5;
+
+/// The shares, which sum to 1, in which some steps best cancel. `product` gives their dot products.
+pub fn anderson_shares(product: impl Fn(usize, usize) -> f64) -> Option<[f64; ANDERSON_MEMORY]> {
+    let entry =
+        |i: usize, j: usize| product(i.max(j), i.min(j)) * (1.0 + 1e-10 * f64::from(i == j));
+    let matrix = std::array::from_fn(|i| std::array::from_fn(|j| entry(i, j)));
+    let solved = solve_small(matrix, [1.0; ANDERSON_MEMORY]);
+    let total: f64 = solved.iter().sum();
+    total.is_normal().then(|| solved.map(|share| share / total))
+}
+
 #[cfg(test)]
 mod tests;

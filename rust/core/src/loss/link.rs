@@ -48,6 +48,9 @@ impl Link {
 
     /// A range of the linear predictor, widened on the scale of the mean by `share` of its width.
     pub fn widened(self, Limits { low, high }: Limits, share: f64) -> Limits {
+        if (Limits { low, high }) == Limits::NONE {
+            return Limits::NONE;
+        }
         let means = Limits { low: self.inverse(low), high: self.inverse(high) }.widened(share);
         Limits { low: self.of(means.low), high: self.of(means.high) }
     }

@@ -22,16 +22,17 @@ impl Loss for Metric {
     }
 
     fn start(&self, means: &[f64], deviations: &[f64]) -> Start {
-        Start { intercepts: means.to_vec(), spread: deviations[0], curvature: 1.0 }
+        Start::least_squares(means, deviations)
     }
 
     fn given(&self, y: &[f64]) -> Box<dyn Objective> {
         let matrix = Arc::clone(&self.0);
-        let multiply = move |_, vector: &[f64], image: &mut [f64]| {
+        let multiply = move |vector: &[f64], image: &mut [f64]| {
             let rows = image.iter_mut().zip(matrix.chunks(vector.len()));
             rows.for_each(|(value, row)| *value = dot(row, vector));
         };
-        Box::new(OnRows { y: y.to_vec(), curvature: Curvature::Operator(Arc::new(multiply)) })
+        let curvature = Curvature::Operator { multiply: Arc::new(multiply), bound: None };
+        Box::new(OnRows { y: y.to_vec(), curvature })
     }
 }
 

@@ -4,19 +4,28 @@
 //! the *curvature* is its second derivative. With several outputs, a vector over the rows holds
 //! one output after another.
 
+mod cox;
 mod gamma;
+mod huber;
 mod link;
 mod logistic;
 mod metric;
+mod multinomial;
+mod negative_binomial;
 mod poisson;
+mod quantile;
+mod risk_sets;
 mod row_wise;
 mod squared;
+mod tweedie;
 
 use std::sync::Arc;
 
+pub use cox::Cox;
 pub use link::Link;
 pub use metric::Metric;
-use row_wise::{RowLoss, RowWise};
+pub use risk_sets::RiskSets;
+use row_wise::{RowLoss, row_wise};
 
 use crate::linalg::vector::multiply;
 use crate::{Error, Result};
@@ -24,10 +33,19 @@ use crate::{Error, Result};
 /// The loss that Python calls `name`.
 pub fn named(name: &str, parameters: &[f64]) -> Result<Arc<dyn Loss>> {
     Ok(match (name, parameters) {
-        ("squared", []) => Arc::new(RowWise(squared::Squared)),
-        ("logistic", []) => Arc::new(RowWise(logistic::Logistic)),
-        ("poisson", []) => Arc::new(RowWise(poisson::Poisson)),
-        ("gamma", []) => Arc::new(RowWise(gamma::Gamma)),
+        ("squared", &[n_outputs]) => row_wise(squared::Squared, n_outputs as usize),
+        ("logistic", []) => row_wise(logistic::Logistic, 1),
+        ("logistic", &[count]) => Arc::new(multinomial::Multinomial { n_classes: count as usize }),
+        ("poisson", []) | ("tweedie", [1.0]) | ("negative binomial", [0.0]) => {
+            row_wise(poisson::Poisson, 1)
+        }
+        ("gamma", []) | ("tweedie", [2.0]) => row_wise(gamma::Gamma, 1),
+        ("tweedie", &[power]) => row_wise(tweedie::Tweedie { power }, 1),
+        ("negative binomial", &[dispersion]) => {
+            row_wise(negative_binomial::NegativeBinomial::new(dispersion), 1)
+        }
+        ("huber", &[threshold]) => row_wise(huber::Huber { threshold }, 1),
+        ("quantile", &[q, bandwidth]) => row_wise(quantile::Quantile { q, bandwidth }, 1),
         _ => return Err(Error::Invalid("the engine has no such loss")),
     })
 }
@@ -50,6 +68,11 @@ pub trait Loss: Send + Sync {
         false
     }
 
+    /// Whether the range of y says what range a sane linear predictor has.
+    fn limits_predictions(&self) -> bool {
+        true
+    }
+
     fn link(&self) -> Link;
 
     /// Where to start, given the mean and standard deviation of each column of y.
@@ -66,6 +89,22 @@ pub struct Start {
     /// The size of a residual there, which no standardised term's gradient exceeds by much.
     pub spread: f64,
     pub curvature: f64,
+    /// The natural size of a change in the linear predictor.
+    pub unit: f64,
+    /// How far a gradient moves with the last digit of an intercept, if that can matter.
+    pub rounding: f64,
+}
+
+impl Start {
+    /// For a linear predictor that is a logarithm, and so has no units.
+    fn on_link_scale(intercepts: Vec<f64>, spread: f64, curvature: f64) -> Self {
+        Self { intercepts, spread, curvature, unit: (spread / curvature).max(1.0), rounding: 0.0 }
+    }
+
+    fn least_squares(means: &[f64], deviations: &[f64]) -> Self {
+        let spread = deviations.iter().copied().fold(0.0, f64::hypot);
+        Self { intercepts: means.to_vec(), spread, curvature: 1.0, unit: spread, rounding: 0.0 }
+    }
 }
 
 pub trait Objective: Send + Sync {
@@ -81,23 +120,44 @@ pub trait Objective: Send + Sync {
     }
 }
 
-/// Takes an output and a vector over the rows, and writes their image in every output.
-pub type Operator = dyn Fn(usize, &[f64], &mut [f64]) + Send + Sync;
+/// Takes a vector over the rows, and writes its image.
+pub type Operator = dyn Fn(&[f64], &mut [f64]) + Send + Sync;
 
 /// The Hessian of the weighted loss in the linear predictor.
 #[derive(Clone)]
 pub enum Curvature {
     /// The same for each output, and 0 between outputs.
     Diagonal(Arc<Vec<f64>>),
-    Operator(Arc<Operator>),
+    /// Gives the diagonal between any two outputs.
+    Coupled(Arc<dyn Fn(usize, usize) -> Vec<f64> + Send + Sync>),
+    /// For a loss that couples rows, and perhaps a diagonal that is nowhere less curved.
+    Operator { multiply: Arc<Operator>, bound: Option<Arc<Vec<f64>>> },
 }
 
 impl Curvature {
-    /// `values[:] = H @ values`, for a loss that does not couple its outputs.
+    /// `values[:] = H @ values`, for one output.
     pub fn apply(&self, values: &mut [f64]) {
         match self {
             Self::Diagonal(weights) => multiply(values, weights),
-            Self::Operator(operator) => operator(0, &Vec::from(&*values), values),
+            Self::Coupled(between) => multiply(values, &between(0, 0)),
+            Self::Operator { multiply, .. } => multiply(&Vec::from(&*values), values),
+        }
+    }
+
+    /// Its block for two outputs, unless that is 0.
+    pub fn between(&self, first: usize, second: usize) -> Option<Self> {
+        match self {
+            Self::Coupled(between) => Some(Self::Diagonal(between(first, second).into())),
+            _ => (first == second).then(|| self.clone()),
+        }
+    }
+
+    /// What a quadratic model that couples nothing would take for one output.
+    pub fn diagonal(&self, output: usize) -> Option<Arc<Vec<f64>>> {
+        match self {
+            Self::Diagonal(weights) => Some(Arc::clone(weights)),
+            Self::Coupled(between) => Some(between(output, output).into()),
+            Self::Operator { bound, .. } => bound.clone(),
         }
     }
 }

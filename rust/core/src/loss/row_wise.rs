@@ -5,8 +5,12 @@ use std::sync::Arc;
 use super::{Curvature, Link, Loss, Objective, Start};
 use crate::linalg::vector::{sum, update};
 use crate::linalg::vectorised;
+use crate::runtime::pieces;
 
 const ROWS_AT_ONCE: usize = 512;
+/// Where a loss is straight, a row counts as having this share of the curvature that would take it
+/// to a residual of 0. Newton steps then stay finite even if no row is in the curved part.
+pub(super) const SECANT_SHARE: f64 = 0.02;
 
 /// The formulas must be `#[inline(always)]`, with no branches or calls, so that they vectorise.
 pub(super) trait RowLoss: Copy + Send + Sync + 'static {
@@ -24,9 +28,21 @@ pub(super) trait RowLoss: Copy + Send + Sync + 'static {
     fn curvature(self, y: f64, predictor: f64) -> f64;
 }
 
-pub(super) struct RowWise<L>(pub L);
+struct RowWise<L> {
+    loss: L,
+    n_outputs: usize,
+}
+
+/// The sum of a loss over the rows and the outputs. Only a quadratic loss may have several.
+pub(super) fn row_wise(loss: impl RowLoss, n_outputs: usize) -> Arc<dyn Loss> {
+    Arc::new(RowWise { loss, n_outputs })
+}
 
 impl<L: RowLoss> Loss for RowWise<L> {
+    fn n_outputs(&self) -> usize {
+        self.n_outputs
+    }
+
     fn is_quadratic(&self) -> bool {
         L::IS_QUADRATIC
     }
@@ -36,21 +52,30 @@ impl<L: RowLoss> Loss for RowWise<L> {
     }
 
     fn start(&self, means: &[f64], deviations: &[f64]) -> Start {
-        let intercept = L::LINK.of(means[0]);
-        if L::IS_QUADRATIC || !intercept.is_finite() {
-            return Start { intercepts: vec![intercept], spread: deviations[0], curvature: 1.0 };
+        if L::IS_QUADRATIC {
+            return Start::least_squares(means, deviations);
         }
-        let (loss, typical) = (self.0, means[0] + deviations[0]);
-        let residual = loss.loss_and_residual(typical, loss.prepare(typical), intercept).1;
+        let (loss, intercept, deviation) = (self.loss, L::LINK.of(means[0]), deviations[0]);
+        if !intercept.is_finite() {
+            return Start::on_link_scale(vec![intercept], deviation, 1.0);
+        }
+        let size = |y: f64| loss.loss_and_residual(y, loss.prepare(y), intercept).1.abs();
         let curvature = loss.curvature(means[0], intercept);
-        // An offset can leave something to explain in a constant y.
-        let spread = if deviations[0] > 0.0 { residual.abs() } else { curvature };
-        Start { intercepts: vec![intercept], spread, curvature }
+        if L::LINK == Link::Identity {
+            // An offset can leave something to explain in a constant y.
+            let unit = if deviation > 0.0 { deviation } else { means[0].abs().max(1.0) };
+            let spread = size(intercept + unit).max(size(intercept - unit));
+            let (intercepts, rounding) =
+                (vec![intercept], f64::EPSILON * intercept.abs() * curvature);
+            return Start { intercepts, spread, curvature: spread / unit, unit, rounding };
+        }
+        let spread = if deviation > 0.0 { size(means[0] + deviation) } else { curvature };
+        Start::on_link_scale(vec![intercept], spread, curvature)
     }
 
     fn given(&self, y: &[f64]) -> Box<dyn Objective> {
-        let prepared = y.iter().map(|&y| self.0.prepare(y)).collect();
-        Box::new(OnRows { loss: self.0, y: y.to_vec(), prepared })
+        let prepared = y.iter().map(|&y| self.loss.prepare(y)).collect();
+        Box::new(OnRows { loss: self.loss, y: y.to_vec(), prepared })
     }
 }
 
@@ -63,10 +88,15 @@ struct OnRows<L> {
 impl<L: RowLoss> Objective for OnRows<L> {
     fn evaluate(&self, weights: &[f64], predictor: &[f64], residual: &mut [f64]) -> f64 {
         let (loss, mut losses, mut total) = (self.loss, [0.0; ROWS_AT_ONCE], 0.0);
-        for (stretch, residual) in residual.chunks_mut(ROWS_AT_ONCE).enumerate() {
-            let losses = &mut losses[..residual.len()];
-            let [y, prepared, weights, predictor] = [&self.y, &self.prepared, weights, predictor]
-                .map(|values| &values[stretch * ROWS_AT_ONCE..][..residual.len()]);
+        let outputs = (0..residual.len()).step_by(weights.len().max(1));
+        let stretches = outputs.flat_map(|first| {
+            pieces(weights.len(), ROWS_AT_ONCE).map(move |rows| (first + rows.start, rows))
+        });
+        for (start, rows) in stretches {
+            let (losses, residual) = (&mut losses[..rows.len()], &mut residual[start..]);
+            let [y, prepared, predictor] =
+                [&self.y, &self.prepared, predictor].map(|values| &values[start..][..rows.len()]);
+            let weights = &weights[rows];
             let rows = y.iter().zip(prepared).zip(weights.iter().zip(predictor));
             let rows = losses.iter_mut().zip(residual).zip(rows);
             vectorised(

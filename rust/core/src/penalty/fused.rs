@@ -19,9 +19,11 @@ use crate::runtime::memory::filled;
 const ROUNDING: f64 = 1e-14;
 
 /// `l1_ratio` of the lasso, and the rest on the differences between neighbours among the penalised
-/// terms.
+/// terms of each output.
+#[derive(Clone, Copy, Default)]
 pub struct Fused {
     pub l1_ratio: f64,
+    pub n_terms: usize,
 }
 
 impl Penalty for Fused {
@@ -35,7 +37,7 @@ impl Penalty for Fused {
     }
 
     fn value(&self, slots: Slots, coefs: &[f64]) -> f64 {
-        let chain = ChainModel::new(slots, self.l1_ratio);
+        let chain = ChainModel::new(slots, *self);
         let coefs = chain.state(coefs, coefs).coefs;
         let of_link = |(k, link): (usize, &Link)| {
             link.lasso * coefs[k].abs() + link.tie * (coefs[k] - coefs[k.max(1) - 1]).abs()
@@ -44,7 +46,7 @@ impl Penalty for Fused {
     }
 
     fn violation(&self, slots: Slots, coefs: &[f64], gradient: &[f64]) -> f64 {
-        let chain = ChainModel::new(slots, self.l1_ratio);
+        let chain = ChainModel::new(slots, *self);
         let moves = chain.moves(&chain.state(coefs, gradient));
         moves.iter().map(|best| best.violation).fold(0.0, f64::max)
     }
@@ -75,7 +77,7 @@ impl Penalty for Fused {
     }
 
     fn minimiser(&self) -> Box<dyn Minimiser> {
-        Box::new(Chain { l1_ratio: self.l1_ratio, ..Chain::default() })
+        Box::new(Chain { penalty: *self, ..Chain::default() })
     }
 }
 
@@ -124,9 +126,10 @@ fn snap<'a>(coefs: impl Iterator<Item = &'a mut f64>) {
 }
 
 impl ChainModel {
-    fn new(model: Slots, l1_ratio: f64) -> Self {
+    fn new(model: Slots, Fused { l1_ratio, n_terms }: Fused) -> Self {
         let (penalised, free): (Vec<_>, Vec<_>) =
             (0..model.coordinates.len()).partition(|&slot| model.coordinates[slot].factor > 0.0);
+        let output = |place: usize| model.coordinates[penalised[place]].term / n_terms;
         let link = |(position, &slot): (usize, &usize)| {
             let (coordinate, alpha) = (&model.coordinates[slot], model.alpha);
             let inverse_scale = coordinate.inverse_scale;
@@ -134,7 +137,9 @@ impl ChainModel {
                 slot,
                 inverse_scale,
                 lasso: alpha * l1_ratio * coordinate.factor * coordinate.unit / inverse_scale,
-                tie: if position > 0 && position < penalised.len() {
+                tie: if (1..penalised.len()).contains(&position)
+                    && output(position - 1) == output(position)
+                {
                     alpha * (1.0 - l1_ratio)
                 } else {
                     0.0
@@ -260,7 +265,7 @@ impl ChainModel {
 
 #[derive(Default)]
 struct Chain {
-    l1_ratio: f64,
+    penalty: Fused,
     /// Sums of the Gram matrix over its leading rows and columns, as a packed lower triangle.
     sums: Vec<f64>,
     /// A segment goes by its first link.
@@ -271,7 +276,7 @@ struct Chain {
 
 impl Minimiser for Chain {
     fn minimise(&mut self, gram: &Gram, task: Task, (coefs, gradient): Point) -> Result<usize> {
-        let (chain, budget) = (&ChainModel::new(task.slots, self.l1_ratio), task.budget);
+        let (chain, budget) = (&ChainModel::new(task.slots, self.penalty), task.budget);
         if self.ends.len() != coefs.len() {
             self.accumulate(gram, chain)?;
         }

@@ -138,27 +138,32 @@ pub fn misses<'a>(
     })
 }
 
-/// The allowed coefficients that minimise `norm(coefs - targets) ** 2 / 2` plus the penalty.
-/// Given their norm, each is its target shrunk and confined; bisection finds that norm.
-pub fn shrink(group: &[Coordinate], alpha: f64, targets: &[f64]) -> Vec<f64> {
+/// Turns targets into the allowed coefficients that minimise `norm(coefs - targets) ** 2 / 2` plus
+/// the penalty. Given their norm, each is its target shrunk and confined; bisection finds that norm.
+pub fn shrink(group: &[Coordinate], alpha: f64, targets: &mut [f64]) {
+    let first = weight(&group[0]);
+    if group.iter().all(|c| weight(c) == first && c.low.is_infinite() && c.high.is_infinite()) {
+        let share =
+            if first > 0.0 { 1.0 - alpha * first * first / norm(group, targets) } else { 1.0 };
+        return targets.iter_mut().for_each(|target| *target *= share.max(0.0));
+    }
     let at = |size: f64| -> Vec<f64> {
         let shrunk = |(c, target): (&Coordinate, &f64)| {
             c.confine(target * size / (size + alpha * weight(c).powi(2)))
         };
-        group.iter().zip(targets).map(shrunk).collect()
+        group.iter().zip(&*targets).map(shrunk).collect()
     };
     let confined: Vec<f64> =
-        group.iter().zip(targets).map(|(c, &target)| c.confine(target)).collect();
+        group.iter().zip(&*targets).map(|(c, &target)| c.confine(target)).collect();
     let (mut low, mut high) = (0.0, norm(group, &confined));
-    if alpha * weight(&group[0]) == 0.0 || high == 0.0 {
-        return confined;
+    if alpha * first == 0.0 || high == 0.0 {
+        return targets.copy_from_slice(&confined);
     }
-    if entry_alpha(group, targets) <= alpha && norm(group, &at(0.0)) == 0.0 {
-        return at(0.0);
-    }
-    for _ in 0..60 {
+    let stays_out = entry_alpha(group, targets) <= alpha && norm(group, &at(0.0)) == 0.0;
+    for _ in (0..60).filter(|_| !stays_out) {
         let middle = f64::midpoint(low, high);
         *(if norm(group, &at(middle)) > middle { &mut low } else { &mut high }) = middle;
     }
-    at(high)
+    let shrunk = at(if stays_out { 0.0 } else { high });
+    targets.copy_from_slice(&shrunk);
 }

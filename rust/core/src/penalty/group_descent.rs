@@ -159,9 +159,9 @@ impl<'a> GroupDescent<'a> {
                 let step = run.clone().map(row_sum).fold(0.0, f64::max).recip();
                 new.clone_from(&old);
                 for _ in 0..PROXIMAL_STEPS.min(run.len()) {
-                    let mut targets = new.clone();
-                    add_scaled(&mut targets, step, &gradient_at(&new));
-                    new = group::shrink(members, step * alpha, &targets);
+                    let there = gradient_at(&new);
+                    add_scaled(&mut new, step, &there);
+                    group::shrink(members, step * alpha, &mut new);
                 }
             }
             for (slot, new) in run.clone().zip(new) {

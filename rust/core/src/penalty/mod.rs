@@ -8,12 +8,15 @@ mod conjugate;
 mod fused;
 mod group;
 mod group_descent;
+mod group_sweeps;
+mod outputs;
 mod separable;
 mod shape;
 mod terms;
 
 pub use fused::Fused;
 pub use group::Groups;
+pub use outputs::Distinct;
 pub use shape::{Piece, Shape};
 pub use terms::{Coordinate, TermOptions, TermPenalty, Tolerance, settle};
 

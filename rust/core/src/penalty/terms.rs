@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{Penalty, Shape, Ties};
+use super::outputs::Outputs;
+use super::{Minimiser, Penalty, Shape, Ties};
 
 const UNBOUNDED: (f64, f64) = (f64::NEG_INFINITY, f64::INFINITY);
 
@@ -72,6 +73,12 @@ impl Tolerance {
         Self { share, floor, cap: largest_gradient.max(floor), least_factor }
     }
 
+    /// This, allowing at least a miss of `rounding`.
+    pub fn beyond(self, rounding: f64) -> Self {
+        let floor = self.floor.max(rounding / self.share);
+        Self { floor, cap: self.cap.max(floor), ..self }
+    }
+
     /// One that allows every gradient to miss by `allowed`.
     pub fn absolute(share: f64, allowed: f64) -> Self {
         let floor = allowed.max(f64::MIN_POSITIVE) / share;
@@ -89,9 +96,18 @@ pub struct TermPenalty<'a> {
     /// See [`Coordinate::curvature`].
     pub curvature: f64,
     pub tolerance: Tolerance,
+    /// How many outputs share one Hessian, which then runs over their distinct terms.
+    pub n_sharing: usize,
 }
 
-impl TermPenalty<'_> {
+impl<'a> TermPenalty<'a> {
+    pub fn minimiser(&self) -> Box<dyn Minimiser + 'a> {
+        match self.n_sharing {
+            1 => self.penalty.minimiser(),
+            count => Box::new(Outputs::new(self.penalty, self.n_terms() / count, count)),
+        }
+    }
+
     pub fn n_terms(&self) -> usize {
         self.inverse_scales.len()
     }

@@ -80,7 +80,7 @@ impl<D: Data> WorkingSet<'_, D> {
 
     fn forget_hessian(&mut self) {
         if self.hessian.at.is_some() {
-            (self.hessian, self.minimiser) = (Hessian::default(), self.penalty.penalty.minimiser());
+            (self.hessian, self.minimiser) = (Hessian::default(), self.penalty.minimiser());
         }
     }
 
@@ -89,7 +89,7 @@ impl<D: Data> WorkingSet<'_, D> {
         let added = (growth * self.hessian.damping).max(least);
         self.hessian.matrix.add_to_diagonal(added);
         self.hessian.damping += added;
-        self.minimiser = self.penalty.penalty.minimiser();
+        self.minimiser = self.penalty.minimiser();
     }
 
     /// Returns whether the data preferred residual updates.
@@ -189,7 +189,9 @@ impl<D: Data> WorkingSet<'_, D> {
     async fn search(&mut self, data: &mut D, mut coefs: Vec<f64>, halvings: usize) -> Result<bool> {
         let penalty = self.penalty_at(&self.coefs);
         // Near the minimum a true gain is lost in the rounding of the loss, which cancels.
-        let rounding = 1e-13 * (self.loss.abs() + data.standardisation().loss_unit());
+        let sample = data.standardisation();
+        let rounding = 1e-13 * (self.loss.abs() + sample.loss_unit())
+            + 1e-16 * sample.intercepts[0].abs() * sample.spread;
         for halved in 0..=halvings {
             let loss = data.move_to(&coefs).await?;
             let rise = (loss - self.loss) + (self.penalty_at(&coefs) - penalty);

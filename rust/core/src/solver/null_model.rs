@@ -39,9 +39,12 @@ pub(super) async fn fit<'a, D: Data>(
         _ => f64::INFINITY,
     };
     let finest =
-        Tolerance::absolute(share, share * Tolerance::new(share, spread, spread, 1.0).floor);
+        Tolerance::absolute(share, share * Tolerance::new(share, spread, spread, 1.0).floor)
+            .beyond(sample.rounding);
     let inverse_scales = sample.inverse_scales.clone();
-    let penalty = TermPenalty { penalty, options, inverse_scales, curvature, tolerance: finest };
+    let n_sharing = if sample.is_quadratic { sample.intercepts.len() } else { 1 };
+    let penalty =
+        TermPenalty { penalty, options, inverse_scales, curvature, tolerance: finest, n_sharing };
     let n_intercepts = if sample.fits_intercepts { sample.intercepts.len() } else { 0 };
     let mut start = sample.intercepts[..n_intercepts].to_vec();
     let mut terms: Vec<usize> = (penalty.n_terms()..).take(n_intercepts).collect();
@@ -53,13 +56,14 @@ pub(super) async fn fit<'a, D: Data>(
 
     let has_free_terms = set.coordinates[n_intercepts..].iter().any(|own| own.factor == 0.0);
     let mut separation = None;
-    if data.standardisation().is_degenerate {
-        let direction = Solution { intercepts: vec![2.0; n_intercepts], ..Solution::default() };
+    if let Some(intercepts) = data.standardisation().endless_intercepts.clone() {
+        let direction = Solution { intercepts, ..Solution::default() };
         separation = Some(Separation { terms: Vec::new(), direction });
-    } else if has_free_terms && !data.standardisation().is_quadratic {
+    } else if has_free_terms && data.standardisation().may_separate {
         separation = find_separation(&mut set, data).await?;
     }
-    if separation.is_none() {
+    // The classes that are there still have a fit.
+    if separation.as_ref().is_none_or(|own| own.terms.is_empty() && n_intercepts > 1) {
         set.penalty.tolerance = finest;
         set.set_tolerances();
         set.solve(data, false).await?;

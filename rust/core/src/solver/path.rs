@@ -52,7 +52,8 @@ impl<'a, D: Data> Path<'a, D> {
             survey.largest_gradient,
             spread,
             survey.least_factor,
-        );
+        )
+        .beyond(data.standardisation().rounding);
         set.alpha = survey.alpha_max;
         set.set_tolerances();
         let is_forced = set.coordinates.iter().any(|own| own.factor > 0.0);

@@ -32,7 +32,7 @@ pub struct WorkingSet<'a, D: Data> {
 impl<'a, D: Data> WorkingSet<'a, D> {
     pub fn new(penalty: TermPenalty<'a>, alpha: f64, max_iterations: usize) -> Self {
         Self {
-            minimiser: penalty.penalty.minimiser(),
+            minimiser: penalty.minimiser(),
             penalty,
             alpha,
             coordinates: Vec::new(),
@@ -109,14 +109,9 @@ impl<'a, D: Data> WorkingSet<'a, D> {
     /// The worst violation among the slots.
     pub fn violation(&self, data: &D) -> f64 {
         let sample = data.standardisation();
-        let natural_size = if sample.is_quadratic {
-            sample.spread
-        } else {
-            (sample.spread / sample.curvature).max(1.0)
-        };
         let terms = &self.coefs[if sample.fits_intercepts { sample.intercepts.len() } else { 0 }..];
         let has_run_away =
-            self.penalty.options.bounds.is_none() && largest(terms) > RUNAWAY * natural_size;
+            self.penalty.options.bounds.is_none() && largest(terms) > RUNAWAY * sample.unit;
         if has_run_away || !dot(&self.coefs, &self.gradient).is_finite() {
             return f64::INFINITY;
         }

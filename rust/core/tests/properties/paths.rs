@@ -225,7 +225,8 @@ fn check_paths(recipe: &Recipe, options: Options) -> TestCaseResult {
         (0..n_folds as u32).map(|fold| (fold..n_rows).step_by(n_folds).collect()).collect();
     let levels: Vec<u32> = (0..n_rows).map(|row| row % options.n_levels.max(1) as u32).collect();
     let (design, factors) = (storage.design(), [&levels[..]]);
-    let loss = loss::named(&format!("{:?}", options.family).to_lowercase(), &[])?;
+    let name = format!("{:?}", options.family).to_lowercase();
+    let loss = loss::named(&name, if name == "squared" { &[1.0] } else { &[] })?;
     let splits: Vec<Split> = folds.iter().map(|test| Split { test, train: None }).collect();
     let mut block = Block::new(&design, &*loss, &problem.y, &problem.weights);
     block.splits = &splits;

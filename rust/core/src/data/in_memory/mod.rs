@@ -18,7 +18,7 @@ use crate::design::{Centred, ROUGH_ERROR, dots};
 use crate::linalg::vector::{add_scaled, dot, multiply, sum, update};
 use crate::linalg::{Gram, Lanes, Wide};
 use crate::loss::{Curvature, Objective};
-use crate::penalty::{Shape, Task, TermPenalty, settle};
+use crate::penalty::{Distinct, Shape, Task, TermPenalty, settle};
 use crate::runtime::memory::{expect_scratch, require};
 use crate::{Result, runtime};
 
@@ -42,6 +42,8 @@ pub struct InMemory<'a> {
     centres: Vec<f64>,
     scales: Vec<f64>,
     work: Work,
+    /// If the outputs share a Hessian: their distinct terms, and the columns of those.
+    shared: Option<(Distinct, Columns<'a>)>,
 
     /// The linear predictor with its offset; for a quadratic loss, the errors.
     predictor: Vec<f64>,
@@ -136,6 +138,8 @@ impl<'a> InMemory<'a> {
             centres: Vec::new(),
             scales: Vec::new(),
             work: Work::default(),
+            shared: (n_outputs > 1 && block.loss.is_quadratic())
+                .then(|| (Distinct::default(), Columns::new(design, 1))),
             predictor: vec![0.0; n_outputs * block.n_rows()],
             residual: vec![0.0; n_outputs * block.n_rows()],
             swept: None,
@@ -243,6 +247,11 @@ impl Data for InMemory<'_> {
             });
             let column = self.columns.get(self.centres.len());
             self.work.add(column);
+            if let Some((distinct, columns)) = &mut self.shared
+                && distinct.push(term, design.n_terms())
+            {
+                columns.push(term % design.n_terms(), |_| column.clone());
+            }
             self.centres.push(column.centre);
             self.scales.push(self.standardisation.of(term));
         }
@@ -301,15 +310,19 @@ impl Data for InMemory<'_> {
     async fn extend(&mut self, hessian: &mut Gram, at: &Curvature) -> Result<()> {
         let project = |_, values: &mut [f64]| self.weighting.centre(values);
         let is_projected = self.weighting.effects.is_some() && self.quadratic.is_some();
-        let at_once = self.columns.rows_at_once(is_projected);
-        while hessian.size() < self.terms.len() {
+        let (terms, columns) = match &self.shared {
+            Some((distinct, columns)) => (&distinct.terms, columns),
+            None => (&self.terms, &self.columns),
+        };
+        let scales: Vec<f64> = terms.iter().map(|&term| self.standardisation.of(term)).collect();
+        while hessian.size() < terms.len() {
             runtime::checkpoint()?;
-            let new = hessian.size()..self.terms.len().min(hessian.size() + at_once);
+            let end = terms.len().min(hessian.size() + columns.rows_at_once(is_projected));
+            let new = hessian.size()..end;
             require(16 * new.len() * new.end, "The working set's Gram matrix")?;
-            let mut rows =
-                self.columns.hessian(new.clone(), at, is_projected.then_some(&project))?;
-            for (slot, &scale) in self.scales[..new.end].iter().enumerate() {
-                let own = [&self.scales[new.clone()]];
+            let mut rows = columns.hessian(new.clone(), at, is_projected.then_some(&project))?;
+            for (slot, &scale) in scales[..new.end].iter().enumerate() {
+                let own = [&scales[new.clone()]];
                 update(rows.col_as_slice_mut(slot), own, move |entry, [own]| entry * scale * own);
             }
             hessian.append(rows.as_ref())?;
@@ -324,10 +337,10 @@ impl Data for InMemory<'_> {
         coefs: &[f64],
     ) -> Result<Option<(Vec<f64>, usize)>> {
         let is_plain = self.weighting.effects.is_none() && self.block.loss.n_outputs() == 1;
-        if !(is_plain && self.block.loss.is_row_wise() && self.passes.may_sweep(self.work)) {
+        if !(is_plain && self.passes.may_sweep(self.work)) {
             return Ok(None);
         }
-        let Curvature::Diagonal(curvature) = self.curvature() else { return Ok(None) };
+        let Some(curvature) = self.curvature().diagonal(0) else { return Ok(None) };
         let first = usize::from(self.standardisation.fits_intercepts);
         let slot = |slot: usize| {
             let (own, scale) = (&task.slots.coordinates[slot], self.scales[slot]);

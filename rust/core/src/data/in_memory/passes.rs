@@ -99,7 +99,10 @@ impl<'a> Passes<'a> {
         let mut scans = self.design.scan(&vectors, pass)?.into_iter();
         let answer = |own: &(Vec<f64>, bool)| {
             let outputs = scans.by_ref().take(own.0.len() / n_rows);
-            let joined = outputs.reduce(|first, next| [first, next].concat());
+            let joined = outputs.reduce(|mut first, next| {
+                first.extend(next);
+                first
+            });
             (joined.unwrap_or_default(), is_rough)
         };
         Ok(asked.iter().map(answer).collect())

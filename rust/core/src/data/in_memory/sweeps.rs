@@ -16,13 +16,15 @@ use crate::Result;
 use crate::data::screen::best;
 use crate::design::{Centred, Design};
 use crate::linalg::vector::{gather_lanes, scatter_add, sum};
-use crate::linalg::{Lanes, already_vectorised, solve_small, vectorised, with_simd};
+use crate::linalg::{
+    ANDERSON_MEMORY, Lanes, already_vectorised, anderson_shares, vectorised, with_simd,
+};
 use crate::penalty::{Coordinate, Shape};
 use crate::runtime::checkpoint;
 use crate::runtime::memory::require;
 
 /// Sweeps between Anderson steps (Bertrand and Massias, 2021).
-const MEMORY: usize = 5;
+const MEMORY: usize = ANDERSON_MEMORY;
 /// The slowest of every so many columns are swept this many more times. They are typically small
 /// knots of nearly equal columns, which would otherwise decide how many full sweeps it takes.
 const COLUMNS_PER_SLOW: usize = 12;
@@ -303,14 +305,9 @@ impl<'a, L: Lanes> Sweeps<'a, L> {
         }
         let mut shares = [L::default(); MEMORY];
         for lane in 0..L::COUNT {
-            let entry = |i: usize, j: usize| products[i.max(j)][i.min(j)].lanes()[lane];
-            let row =
-                |i| std::array::from_fn(|j| entry(i, j) * if i == j { 1.0 + 1e-10 } else { 1.0 });
-            let solved = solve_small::<MEMORY>(std::array::from_fn(row), [1.0; MEMORY]);
-            let total: f64 = solved.iter().sum();
+            let solved = anderson_shares(|i, j| products[i][j].lanes()[lane]);
             for (i, share) in shares.iter_mut().enumerate() {
-                let last = f64::from(i + 1 == MEMORY);
-                share.lanes_mut()[lane] = if total.is_normal() { solved[i] / total } else { last };
+                share.lanes_mut()[lane] = solved.map_or(f64::from(i + 1 == MEMORY), |own| own[i]);
             }
         }
         let mut proposal = self.coefs.clone();

@@ -1,0 +1,86 @@
+"""Losses that are straight far from the fit, so that no outlier in y can pull it far."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+from scipy.special import ndtri
+
+from riata.losses.loss import Loss, Pilot
+from riata.support.checks import require_number
+
+# So many standard deviations keep 95% of the efficiency of least squares under normal noise.
+_HUBER_CONSTANT = 1.345
+
+
+@dataclass(repr=False)
+class Huber(Loss):
+    """Half the squared error up to a threshold, and a straight line beyond it.
+
+    Parameters
+    ----------
+    threshold : float or None
+        In the units of y. None is 1.345 robust standard deviations of the errors of a pilot fit.
+        The model's `loss_` has it.
+    """
+
+    name = "huber"
+    is_robust = True
+    dispersion_power = 1
+    measure, predictor = "doubled loss", "prediction"
+
+    threshold: float | None = None
+
+    @property
+    def parameters(self) -> list[float]:
+        return [_positive("threshold", self.threshold)]
+
+    @property
+    def unknown(self) -> str | None:
+        return "threshold" if self.threshold is None else None
+
+    def estimated(self, pilot: Pilot) -> Self:
+        return replace(self, threshold=float(_HUBER_CONSTANT * pilot.size(0.5) / ndtri(0.75)))
+
+
+@dataclass(repr=False)
+class Quantile(Loss):
+    """The check loss of a quantile, smoothed: `q e + h log(1 + exp(-e / h))` for an error e.
+
+    Parameters
+    ----------
+    q : float, between 0 and 1
+        The share of y that is to lie below the prediction.
+    bandwidth : float or None
+        h, in the units of y. None is a quarter of the distance from a pilot fit within which a
+        share `min(0.4 sqrt(q (1 - q)), q, 1 - q)` of y lies. The model's `loss_` has it.
+    """
+
+    name = "quantile"
+    is_robust = True
+    dispersion_power = 2
+    measure, predictor = "doubled loss", "quantile"
+
+    q: float = 0.5
+    bandwidth: float | None = None
+
+    @property
+    def parameters(self) -> list[float]:
+        if require_number("q", self.q, 0, 1, above=True) == 1:
+            raise ValueError("q must be below 1")
+        return [self.q, _positive("bandwidth", self.bandwidth)]
+
+    @property
+    def unknown(self) -> str | None:
+        return "bandwidth" if self.bandwidth is None else None
+
+    @property
+    def residual_deviation(self) -> float:
+        return float((self.q * (1 - self.q)) ** 0.5)
+
+    def estimated(self, pilot: Pilot) -> Self:
+        share = min(0.4 * self.residual_deviation, self.q, 1 - self.q)
+        return replace(self, bandwidth=pilot.size(share) / 4)
+
+
+def _positive(name: str, value: float | None) -> float:
+    return 1 if value is None else require_number(f"{name}, unless None,", value, 0, above=True)
