@@ -24,13 +24,15 @@ if (args[2] == "conquer") {
   tweedie <- quasi(link = "log", variance = "mu")
   tweedie$variance <- function(mean) mean^1.5
   tweedie$dev.resids <- function(y, mean, weights) 4 * weights * (sqrt(y) - sqrt(mean))^2 / sqrt(mean)
-  family <- switch(args[3], responses = "mgaussian", gamma = Gamma("log"), tweedie = tweedie,
+  family <- switch(args[3], responses = "mgaussian", `grouped-classes` = "multinomial", gamma = Gamma("log"), tweedie = tweedie,
                    `negative-binomial` = MASS::negative.binomial(1 / read("known")), args[3])
   if (args[3] == "cox") y <- survival::Surv(y[, 1], y[, 2])
+  if (args[3] == "grouped-classes") alphas <- alphas * 2
   if (args[3] == "responses") alphas <- alphas * sqrt(ncol(y))
   invisible(glmnet(matrix(rnorm(200), 20), rnorm(20)))
   job <- function() cv.glmnet(x, y, weights = weights, family = family, lambda = alphas, foldid = folds,
-                              parallel = n > 1000 || ncol(x) > 1000, cox.ties = "efron")
+                              parallel = n > 1000 || ncol(x) > 1000, cox.ties = "efron",
+                              type.multinomial = if (args[3] == "grouped-classes") "grouped" else "ungrouped")
 }
 seconds <- system.time(job())[["elapsed"]]
 if (seconds < 1) seconds <- min(replicate(3, system.time(job())[["elapsed"]]))

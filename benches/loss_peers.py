@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import tempfile
@@ -18,11 +19,11 @@ from threadpoolctl import threadpool_limits
 N_FOLDS = 5
 AMOUNTS = ["poisson", "gamma", "tweedie", "negative-binomial"]
 PEERS = {
-    "glmnet": ["multinomial", "responses", "cox", *AMOUNTS],
-    "adelie": ["multinomial", "responses", "cox", "poisson"],
-    "glum": AMOUNTS,
-    "skglm": ["responses", "cox", "poisson", "gamma", "huber"],
+    "adelie": ["grouped-classes", "responses", "cox", "poisson"],
     "sksurv": ["cox"],
+    "glum": AMOUNTS,
+    "glmnet": ["multinomial", "grouped-classes", "responses", "cox", *AMOUNTS],
+    "skglm": ["responses", "cox", "poisson", "gamma", "huber"],
     "conquer": ["quantile"],
 }
 
@@ -31,10 +32,9 @@ def adelie(loss, X, y, weights, alphas, known):
     import adelie
 
     options = {"lmda_path": alphas, "early_exit": False, "progress_bar": False}
-    if loss == "multinomial":
-        family = adelie.glm.multinomial(np.eye(4)[y.astype(int)])
+    if loss == "grouped-classes":
         # Its loss is divided by the number of outputs.
-        options |= {"lmda_path": alphas / 4, "groups": "ungrouped"}
+        family, options["lmda_path"] = adelie.glm.multinomial(np.eye(4)[y.astype(int)]), alphas / 4
     elif loss == "responses":
         family, options["lmda_path"] = adelie.glm.multigaussian(y), alphas / y.shape[1]
     elif loss == "cox":
@@ -83,14 +83,22 @@ def sksurv(loss, X, y, weights, alphas, known):
     )
 
 
-def in_r(peer, loss, X, y, weights, alphas, known) -> float:
+def in_r(peer, limit, loss, X, y, weights, alphas, known) -> float:
     arrays = {"y": y, "weights": weights, "alphas": alphas, "known": [known]}
     arrays |= {"x": X.data, "i": X.indices, "p": X.indptr} if sp.issparse(X) else {"x": X}
     with tempfile.TemporaryDirectory() as folder:
         for name, values in arrays.items():
             np.asarray(values, float).ravel(order="F").tofile(Path(folder, name))
         script = Path(__file__).with_suffix(".R")
-        command = [os.environ.get("RSCRIPT", "Rscript"), script, folder, peer, loss]
+        command = [
+            "timeout",
+            str(limit + 3),
+            os.environ.get("RSCRIPT", "Rscript"),
+            script,
+            folder,
+            peer,
+            loss,
+        ]
         return float(subprocess.check_output(command, text=True).split()[-1])
 
 
@@ -120,7 +128,7 @@ def main(peer: str, job: dict) -> float:
     X, known = read_inputs(peer, job["X"], len(y)), [0, *job["known"]][-1]
     weights = np.array(job["weights"] or np.ones(len(y)))
     if peer in ("glmnet", "conquer"):
-        return in_r(peer, loss, X, y, weights, alphas, known)
+        return in_r(peer, job["limit"], loss, X, y, weights, alphas, known)
     samples = []
     for fold in range(N_FOLDS + 1):
         rows = np.arange(len(y)) % N_FOLDS != fold
@@ -128,6 +136,7 @@ def main(peer: str, job: dict) -> float:
         samples.append((own, y[rows], weights[rows]))
     path = globals()[peer]
     path(loss, *samples[0], alphas[:2], known)
+    signal.alarm(int(job["limit"]) + 2)
     with ThreadPoolExecutor(2) as pool, threadpool_limits(1):
         return timed(lambda: list(pool.map(lambda own: path(loss, *own, alphas, known), samples)))[
             0

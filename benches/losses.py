@@ -4,7 +4,7 @@
 
 Everyone fits 50 given alphas on five given folds and on all rows, with two threads. Peers get
 standardised columns for free, and all but glmnet are spared the scoring. Each runs in a process of
-its own, for 20 s at most. `--also` names a second Python to look for them in, RSCRIPT names R's
+its own, for 10 s at most, or as long as the best so far. `--also` names a second Python to look for them in, RSCRIPT names R's
 Rscript, and RIATA_DATA a folder with motor.csv.gz.
 """
 
@@ -26,6 +26,7 @@ from loss_peers import N_FOLDS, PEERS
 SHAPES = {"small": (300, 20), "wide": (1000, 3000), "tall": (30_000, 100), "sparse": (8000, 4000)}
 LOSSES = {
     "multinomial": "logistic",
+    "grouped-classes": "logistic",
     "responses": "squared",
     "cox": "cox",
     "poisson": "poisson",
@@ -35,7 +36,7 @@ LOSSES = {
     "huber": "huber",
     "quantile": riata.Quantile(0.75),
 }
-PEER_SECONDS = 20
+PEER_SECONDS = 10
 
 
 def simulate(loss: str, shape: str):
@@ -66,6 +67,7 @@ def simulate(loss: str, shape: str):
         "tweedie": rng.gamma(rng.poisson(mean**0.5), mean**0.5),
         "negative-binomial": rng.poisson(rng.gamma(2, mean)),
     }
+    draws["grouped-classes"] = draws["multinomial"]
     return X, draws.get(loss, eta[:, 0] + rng.standard_t(3, n) / 2), None
 
 
@@ -97,8 +99,7 @@ def time_peer(peer: str, job: dict, pythons: list[str]) -> float | None:
         file.flush()
         for python in pythons:
             command = [python, Path(__file__).with_name("loss_peers.py"), peer, file.name]
-            limit = ["timeout", "--signal=KILL", str(PEER_SECONDS + 15 * (peer == "skglm"))]
-            answer = subprocess.run([*limit, *command], capture_output=True, text=True, check=False)
+            answer = subprocess.run(command, capture_output=True, text=True, check=False)
             if answer.returncode == 0:
                 return float(answer.stdout.split()[-1])
             if "ModuleNotFoundError" not in answer.stderr:
@@ -118,7 +119,9 @@ def plain(values):
 
 def compare(loss: str, shape: str, options) -> None:
     X, y, weights = motor(loss) if shape == "motor" else simulate(loss, shape)
-    model = (riata.GroupLasso if loss == "responses" else riata.Lasso)(loss=LOSSES[loss], n_jobs=2)
+    model = (riata.GroupLasso if loss in ("responses", "grouped-classes") else riata.Lasso)(
+        loss=LOSSES[loss], n_jobs=2
+    )
     top = model.set_params(alpha=riata.CV(2)).fit(X, y, sample_weight=weights).path_.alphas[0]
     alphas = top * np.geomspace(1, 0.05 if shape in ("wide", "sparse") else 0.01, 50)
     model.set_params(alpha=riata.CV(np.arange(len(y)) % N_FOLDS, alphas=alphas))
@@ -129,7 +132,10 @@ def compare(loss: str, shape: str, options) -> None:
     job = {"loss": loss, "alphas": alphas.tolist(), "known": model.loss_.parameters}
     job |= {"X": plain(X), "y": plain(y), "weights": plain(weights)}
     peers = [name for name, losses in PEERS.items() if loss in losses and name in options.peers]
-    seconds = {peer: time_peer(peer, job, [sys.executable, *options.also]) for peer in peers}
+    seconds = {}
+    for peer in peers:
+        job["limit"] = min([PEER_SECONDS, *filter(None, seconds.values())])
+        seconds[peer] = time_peer(peer, job, [sys.executable, *options.also])
     print(loss, shape, np.round(fits, 3), seconds, file=sys.stderr)
     best = min(filter(seconds.get, seconds), key=seconds.get, default=None)
     cells = [loss, f"{len(y):,} x {model.coef_.shape[-1]:,}" + " sparse" * sp.issparse(X)]
