@@ -4,8 +4,8 @@
 
 Everyone fits 50 given alphas on five given folds and on all rows, with two threads. Peers get
 standardised columns for free, and all but glmnet are spared the scoring. Each runs in a process of
-its own, for 10 s at most, or as long as the best so far. `--also` names a second Python to look for them in, RSCRIPT names R's
-Rscript, and RIATA_DATA a folder with motor.csv.gz.
+its own, for 10 s at most, or as long as the best so far. `--also` names a second Python to look for
+them in, RSCRIPT names R's Rscript, and RIATA_DATA a folder with motor.csv.gz.
 """
 
 import argparse

@@ -1,5 +1,6 @@
 //! What can be asked of a block, and how the answers of two blocks merge.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -12,6 +13,8 @@ use crate::linalg::vector::{add_scaled, sum, update};
 use crate::runtime::memory::filled;
 use crate::runtime::pieces;
 use crate::{Result, runtime};
+
+const PREDICTIONS_AT_ONCE: usize = 1 << 22;
 
 /// A linear predictor over the slots of a working set, numbered as in [`Columns`].
 #[derive(Clone, Serialize, Deserialize)]
@@ -367,21 +370,27 @@ impl Block<'_> {
         let (mut both, mut residual) = (training.to_vec(), vec![0.0; self.n_rows()]);
         rows.iter().zip(weights).for_each(|(&row, weight)| both[row as usize] = weight);
         let [with, without] = [(); 2].map(|()| self.loss.given(self.y));
-        for model in 0..predictors.count() {
-            let predictor = self.predictor(predictors, model)?;
-            sums.push(
-                with.evaluate(&both, &predictor, &mut residual)
-                    - without.evaluate(&training, &predictor, &mut residual),
-            );
+        let at_once = (PREDICTIONS_AT_ONCE / self.n_rows()).max(1);
+        for some in pieces(predictors.count(), at_once) {
+            for predictor in self.predictors(predictors, some)? {
+                sums.push(
+                    with.evaluate(&both, &predictor, &mut residual)
+                        - without.evaluate(&training, &predictor, &mut residual),
+                );
+            }
         }
         Ok(sums)
     }
 
-    /// One linear predictor on all rows, with the offset, and with no limits on its sum.
-    pub fn predictor(&self, predictors: &Variables, model: usize) -> Result<Vec<f64>> {
-        let own = Variables { limits: Vec::new(), ..predictors.some(model..model + 1) };
-        let mut values = own.on(self).values(&Vec::from_iter(0..self.n_rows() as u32))?;
-        self.add_offset(&mut values);
-        Ok(values)
+    /// Some linear predictors on all rows, with the offset, and with no limits on their sums.
+    pub fn predictors(&self, all: &Variables, some: Range<usize>) -> Result<Vec<Vec<f64>>> {
+        let own = Variables { limits: Vec::new(), ..all.some(some.clone()) };
+        let values = own.on(self).values(&Vec::from_iter(0..self.n_rows() as u32))?;
+        let of_model = |model: usize| {
+            let mut own: Vec<f64> = values[model..].iter().step_by(some.len()).copied().collect();
+            self.add_offset(&mut own);
+            own
+        };
+        Ok((0..some.len()).map(of_model).collect())
     }
 }

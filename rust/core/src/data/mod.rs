@@ -68,6 +68,12 @@ pub trait Data: Send + Sync {
         1
     }
 
+    /// Says whether, from now on, points and Hessians need only a few digits. Returns whether they
+    /// will have no more.
+    fn allow_rough(&mut self, _is_allowed: bool) -> bool {
+        false
+    }
+
     /// Adds slots, and returns their gradient at the present point.
     fn admit(&mut self, terms: &[usize]) -> impl Answer<Vec<f64>>;
 

@@ -156,7 +156,8 @@ impl<'a> Source<'a> {
         let (objective, count) = (block.loss.given(block.y), predictors.count());
         let mut all = vec![0.0; self.n_levels * count];
         for model in 0..count {
-            let own = objective.effects(block.weights, &block.predictor(predictors, model)?)?;
+            let own = objective
+                .effects(block.weights, &block.predictors(predictors, model..model + 1)?[0])?;
             all[model..].iter_mut().step_by(count).zip(own).for_each(|(out, effect)| *out = effect);
         }
         Ok(all)

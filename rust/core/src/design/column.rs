@@ -2,15 +2,17 @@
 //! rows at a time, so that their atoms stay in cache.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use faer::{Mat, MatRef};
 use smallvec::SmallVec;
 
 use super::coded::{Coded, Surfaces};
 use super::histograms::sums_of;
+use super::rough::{self, RoughColumn};
 use crate::Result;
 use crate::linalg::vector::{self, centred_dot, gather_dot, scatter_add, update};
-use crate::linalg::{Lanes, Wide, add_product};
+use crate::linalg::{Lanes, Wide, add_product, vectorised};
 use crate::runtime::{self, pieces, task_size};
 
 const ROWS_AT_ONCE: usize = 512;
@@ -29,6 +31,7 @@ pub enum Column<'a> {
         values: &'a [f64],
     },
     Coded(Coded<'a>),
+    Rough(Arc<RoughColumn>),
 }
 
 /// `column - centre`
@@ -89,6 +92,7 @@ impl<'a> Centred<'a> {
                 first + whole.centred_dot(first, weights)
             }
             Column::Coded(term) => coded_dot(term, weights),
+            Column::Rough(_) => unreachable!("a copy is made of a centred column"),
         };
         Self { column, centre }
     }
@@ -115,6 +119,13 @@ impl<'a> Centred<'a> {
                 first.read(rows.clone(), out, |_, a| a);
                 second.read(rows, out, move |a, b| a * b - centre);
             }
+            Column::Rough(copy) => {
+                let pairs = out.iter_mut().zip(&copy.values()[rows]);
+                vectorised(
+                    #[inline(always)]
+                    move || pairs.for_each(|(out, &value)| *out = f64::from(value) - centre),
+                );
+            }
             Column::Sparse { .. } => {}
         }
     }
@@ -129,6 +140,7 @@ impl<'a> Centred<'a> {
             Column::Dense(atoms) => atoms[0].len(),
             Column::Sparse { rows, .. } => rows.len(),
             Column::Coded(term) => term.0.codes.len(),
+            Column::Rough(copy) => copy.values().len(),
         }
     }
 }
@@ -159,6 +171,16 @@ fn by_histogram<'a, 'c: 'a>(
     all.chunk_by(|a, b| a.1.key() == b.1.key()).filter(gains).flatten().copied().unzip()
 }
 
+fn rough_copies<'a, 'c: 'a>(
+    columns: impl Iterator<Item = &'a Centred<'c>>,
+) -> (Vec<usize>, Vec<&'a RoughColumn>) {
+    let copy = |(slot, centred): (usize, &'a Centred)| match &centred.column {
+        Column::Rough(copy) => Some((slot, &**copy)),
+        _ => None,
+    };
+    columns.enumerate().filter_map(copy).unzip()
+}
+
 /// Products share their atoms, and gain from short blocks. Stored columns stream best in long ones.
 fn block_height(columns: &[Centred]) -> usize {
     let is_product =
@@ -173,7 +195,7 @@ fn block_height(columns: &[Centred]) -> usize {
 /// `out[:] = columns @ coefs`
 pub fn combine(columns: &[Centred], coefs: &[f64], out: &mut [f64]) -> Result<()> {
     let (mut stored, mut products) = (Vec::with_capacity(coefs.len()), Vec::new());
-    let (mut constant, mut coded) = (0.0, Vec::new());
+    let (mut constant, mut coded, mut copies) = (0.0, Vec::new(), Vec::new());
     out.fill(0.0);
     for (centred, &coef) in columns.iter().zip(coefs).filter(|pair| *pair.1 != 0.0) {
         match &centred.column {
@@ -187,16 +209,22 @@ pub fn combine(columns: &[Centred], coefs: &[f64], out: &mut [f64]) -> Result<()
                 coded.push((*term, coef));
                 constant -= coef * centred.centre;
             }
+            Column::Rough(copy) => {
+                copies.push((&**copy, coef));
+                constant -= coef * centred.centre;
+            }
         }
     }
     let (height, surfaces) = (block_height(columns), Surfaces::new(coded, out.len()));
-    let size = task_size(stored.len() + products.len() + surfaces.cost()).next_multiple_of(height);
+    let cost = stored.len() + products.len() + copies.len() / 2 + surfaces.cost();
+    let size = task_size(cost).next_multiple_of(height);
     runtime::map(out.chunks_mut(size).enumerate(), |(task, out)| {
         let mut scratch = Vec::new();
         for (block, out) in out.chunks_mut(height).enumerate() {
             let start = task * size + block * height;
             update(out, [], move |out, []| out + constant);
             surfaces.add_to(start..start + out.len(), out, &mut scratch);
+            rough::add_combination(&copies, start, out);
             // Four streams at a time draw more from memory than one.
             for &[a, b, c, d] in stored.as_chunks().0 {
                 let parts = [a, b, c, d].map(|(atoms, ..)| &atoms[0][start..]);
@@ -222,8 +250,13 @@ pub fn dots(columns: &[Centred], vector: &[f64], total: f64) -> Result<Vec<f64>>
     for (&slot, sum) in slots.iter().zip(sums_of(&terms, vector)?) {
         (out[slot], is_done[slot]) = (sum - columns[slot].centre * total, true);
     }
+    let (slots, copies) = rough_copies(columns.iter());
+    for (&slot, sum) in slots.iter().zip(rough::cross(&copies, &[vector])?.row(0).iter()) {
+        out[slot] = sum - columns[slot].centre * total;
+    }
     for (slot, centred) in columns.iter().enumerate().filter(|e| !is_done[e.0]) {
         match &centred.column {
+            Column::Rough(_) => {}
             Column::Coded(term) => out[slot] = coded_dot(term, vector) - centred.centre * total,
             Column::Dense(atoms) => dense.push((slot, atoms, centred.centre)),
             Column::Sparse { rows, values } => {
@@ -260,11 +293,17 @@ pub fn cross(columns: &[&Centred], vectors: &[&[f64]]) -> Result<Mat<f64>> {
     let (slots, terms) = by_histogram(columns.iter().copied(), TERMS_PER_HISTOGRAM);
     let (mut is_left, mut rows) = (vec![true; columns.len()], Vec::new());
     slots.iter().for_each(|&slot| is_left[slot] = false);
+    let (copied, copies) = rough_copies(columns.iter().copied());
+    let totals: Vec<f64> = vectors.iter().map(|own| vector::sum(own)).collect();
+    for (&slot, sums) in copied.iter().zip(rough::cross(&copies, vectors)?.col_iter()) {
+        out.col_mut(slot).copy_from(sums);
+        vector::add_scaled(out.col_as_slice_mut(slot), -columns[slot].centre, &totals);
+        is_left[slot] = false;
+    }
     for some in pieces(vectors.len(), Wide::COUNT).filter(|_| !slots.is_empty()) {
         Wide::interleave(&vectors[some.clone()], &mut rows);
-        let totals: Vec<f64> = vectors[some.clone()].iter().map(|own| vector::sum(own)).collect();
         for (&slot, sums) in slots.iter().zip(sums_of(&terms, &rows)?) {
-            for ((index, sum), total) in some.clone().zip(sums.0).zip(&totals) {
+            for ((index, sum), total) in some.clone().zip(sums.0).zip(&totals[some.clone()]) {
                 out[(index, slot)] = sum - columns[slot].centre * total;
             }
         }
@@ -273,7 +312,7 @@ pub fn cross(columns: &[&Centred], vectors: &[&[f64]]) -> Result<Mat<f64>> {
     let (mut singly, dense): (Vec<_>, Vec<_>) = left.partition(|&slot| columns[slot].is_sparse());
     if vectors.len() < VECTORS_FOR_PRODUCT {
         singly.extend(&dense);
-    } else {
+    } else if !dense.is_empty() {
         let product =
             cross_dense(&dense.iter().map(|&slot| columns[slot]).collect::<Vec<_>>(), vectors)?;
         dense
@@ -283,8 +322,8 @@ pub fn cross(columns: &[&Centred], vectors: &[&[f64]]) -> Result<Mat<f64>> {
     }
     if !singly.is_empty() {
         let chosen: Vec<Centred> = singly.iter().map(|&slot| columns[slot].clone()).collect();
-        for (index, vector) in vectors.iter().enumerate() {
-            let sums = dots(&chosen, vector, vector::sum(vector))?;
+        for (index, (vector, &total)) in vectors.iter().zip(&totals).enumerate() {
+            let sums = dots(&chosen, vector, total)?;
             singly.iter().zip(sums).for_each(|(&slot, sum)| out[(index, slot)] = sum);
         }
     }

@@ -12,6 +12,7 @@ mod merged;
 mod parts;
 mod predict;
 mod products;
+mod rough;
 mod rows;
 mod scan;
 mod sparse;
@@ -48,6 +49,7 @@ pub struct Design<'a> {
     plan: OnceLock<scan::Plan>,
     /// The nonzeros of the sparse products that have been in a working set.
     sparse_products: OnceLock<Vec<OnceLock<Box<Nonzeros<'static>>>>>,
+    rough: rough::RoughColumns,
 }
 
 impl<'a> Design<'a> {
@@ -66,8 +68,8 @@ impl<'a> Design<'a> {
             let is_pair = is_coded(&term[0]) && term.get(2).is_none_or(|&atom| atom == NO_ATOM);
             ensure(is_pair || !term.iter().any(is_coded), "coded atoms go alone or in pairs")?;
         }
-        let (plan, sparse_products) = Default::default();
-        Ok(Self { atoms, table: sorted, max_degree, growths: Vec::new(), plan, sparse_products })
+        let (growths, plan, sparse_products, rough) = Default::default();
+        Ok(Self { atoms, table: sorted, max_degree, growths, plan, sparse_products, rough })
     }
 
     pub fn with_growths(self, growths: Vec<Growth>) -> Self {

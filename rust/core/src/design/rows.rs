@@ -22,6 +22,10 @@ impl RowReader<'_> {
                 for (&row, out) in rows.iter().zip(out.chunks_mut(stride)) {
                     let source = &values[row as usize * block.n_columns..];
                     for &[position, column, length] in runs {
+                        if length == 1 {
+                            out[position] = widen(source[column]);
+                            continue;
+                        }
                         let run = out[position..].iter_mut().zip(&source[column..][..length]);
                         run.for_each(|(out, &value)| *out = widen(value));
                     }

@@ -47,29 +47,43 @@ real!(f64, f64s, mul_add_e_f64s, reduce_sum_f64s);
 
 /// `out[j][i] += lefts[i] @ rights[j]`. Each side holds its columns end to end, as `T`.
 pub fn add_cross<T: Real>(lefts: &[Wide], rights: &[Wide], out: &mut [[f64; LEFTS_AT_ONCE]]) {
-    with_simd!(simd => add_cross_with::<T, _>(simd, lefts, rights, out));
+    let length = lefts.len() / LEFTS_AT_ONCE;
+    let lefts = std::array::from_fn(|i| &lefts[i * length..][..length]);
+    let rights = std::array::from_fn(|j| &rights[j * length..][..length]);
+    add_cross_of::<T, RIGHTS_AT_ONCE>(lefts, rights, out);
+}
+
+/// The same for columns that lie apart. `N` is 1 or [`RIGHTS_AT_ONCE`].
+pub fn add_cross_of<T: Real, const N: usize>(
+    lefts: [&[Wide]; LEFTS_AT_ONCE],
+    rights: [&[Wide]; N],
+    out: &mut [[f64; LEFTS_AT_ONCE]],
+) {
+    with_simd!(simd => add_cross_with::<T, _, N>(simd, lefts, rights, out));
 }
 
 #[inline(always)]
-fn add_cross_with<T: Real, S: Simd>(
+fn add_cross_with<T: Real, S: Simd, const N: usize>(
     simd: S,
-    lefts: &[Wide],
-    rights: &[Wide],
+    lefts: [&[Wide]; LEFTS_AT_ONCE],
+    rights: [&[Wide]; N],
     out: &mut [[f64; LEFTS_AT_ONCE]],
 ) {
-    let [lefts, rights] = [lefts, rights].map(bytemuck::cast_slice::<_, T::Vector<S>>);
-    let length = lefts.len() / LEFTS_AT_ONCE;
+    let length = size_of_val(lefts[0]) / size_of::<T::Vector<S>>();
     for start in (0..length).step_by(LONGEST_SUM) {
         let count = LONGEST_SUM.min(length - start);
-        let left = |i: usize| &lefts[i * length + start..][..count];
-        let right = |j: usize| &rights[j * length + start..][..count];
+        let left = |i: usize| &bytemuck::cast_slice::<_, T::Vector<S>>(lefts[i])[start..][..count];
+        let right =
+            |j: usize| &bytemuck::cast_slice::<_, T::Vector<S>>(rights[j % N])[start..][..count];
         let lefts = [left(0), left(1), left(2), left(3)];
-        let [a, b, c, d, e, f] = [right(0), right(1), right(2), right(3), right(4), right(5)];
-        if S::REGISTER_COUNT >= 32 {
-            add_block::<T, S, 6>(simd, lefts, [a, b, c, d, e, f], out);
+        if N == 1 {
+            add_block::<T, S, 1>(simd, lefts, [right(0)], out);
+        } else if S::REGISTER_COUNT >= 32 {
+            let rights = [right(0), right(1), right(2), right(3), right(4), right(5)];
+            add_block::<T, S, 6>(simd, lefts, rights, out);
         } else {
-            add_block::<T, S, 3>(simd, lefts, [a, b, c], out);
-            add_block::<T, S, 3>(simd, lefts, [d, e, f], &mut out[3..]);
+            add_block::<T, S, 3>(simd, lefts, [right(0), right(1), right(2)], out);
+            add_block::<T, S, 3>(simd, lefts, [right(3), right(4), right(5)], &mut out[3..]);
         }
     }
 }

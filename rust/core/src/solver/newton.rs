@@ -19,6 +19,9 @@ const UNCHECKED_STEPS: usize = 100;
 const SLOTS_PER_STEP: usize = 40;
 /// The same for steps and ramps, whose gradients come from histograms.
 const BINNED_SLOTS_PER_STEP: usize = 8;
+/// A step that is expected to end below this violation is taken for the last.
+const NEARLY_SOLVED: f64 = 1.5;
+const MOST_ROUGH_STEPS: usize = 12;
 
 pub struct Hessian<D: Data> {
     at: Option<D::Curvature>,
@@ -55,27 +58,50 @@ impl<D: Data> WorkingSet<'_, D> {
         }
         let is_binned = self.penalty.options.neighbourhoods.is_some();
         let slots_per_step = if is_binned { BINNED_SLOTS_PER_STEP } else { SLOTS_PER_STEP };
-        let mut steps = 0;
-        while violation > 1.0 && !self.is_exhausted() {
-            if may_sweep && self.step_by_sweeps(data).await? {
+        let (mut steps, mut is_rough) = (0, false);
+        self.may_be_rough &= !is_quadratic && shape.is_convex();
+        while (violation > 1.0 || is_rough) && !self.is_exhausted() {
+            let is_near = violation * self.contraction < NEARLY_SOLVED;
+            (self.is_rough, is_rough) = (is_rough, data.allow_rough(false));
+            if violation <= 1.0 {
+                self.move_to(data, self.coefs.clone()).await?;
+                violation = self.violation(data);
+            } else if may_sweep && self.step_by_sweeps(data).await? {
                 violation = self.violation(data);
             } else if is_quadratic {
                 violation = self.exact_step(data).await?;
             } else if let Some(guess) = self.guess.take() {
+                is_rough = data.allow_rough(self.may_be_rough);
                 self.search(data, guess, 0).await?;
                 violation = self.violation(data);
             } else {
-                let is_whole = self.newton_step(data, (0.1 * violation).max(0.5)).await?;
+                self.is_rough |= data.allow_rough(self.may_be_rough);
+                let model = self.minimise_model(data, (0.1 * violation).max(0.5)).await?;
+                // The step that is likely to be the last is measured exactly.
+                is_rough = data.allow_rough(self.may_be_rough && !is_near);
+                let is_whole = self.newton_step(data, model, (0.1 * violation).max(0.5)).await?;
                 let before = std::mem::replace(&mut violation, self.violation(data));
                 steps += 1;
+                self.contraction =
+                    (self.contraction * (violation / before).clamp(1e-3, 1.0)).sqrt();
                 self.hessian.stale_steps += usize::from(steps > 2);
                 let is_slow = !is_whole || (steps > 2 && violation > 0.9 * before);
-                if is_slow || self.hessian.stale_steps > self.coefs.len() / slots_per_step {
+                // If even a fresh Hessian is slow, its rounding may be to blame.
+                if is_slow && self.is_rough && steps > MOST_ROUGH_STEPS {
+                    self.may_be_rough = false;
+                }
+                let patience =
+                    self.coefs.len() / (slots_per_step * (1 + usize::from(self.is_rough)));
+                if is_slow || self.hessian.stale_steps > patience {
                     self.forget_hessian();
                 }
             }
         }
-        Ok(if violation.is_finite() { violation } else { self.violation(data) })
+        data.allow_rough(false);
+        if is_rough {
+            self.move_to(data, self.coefs.clone()).await?;
+        }
+        Ok(if violation.is_finite() && !is_rough { violation } else { self.violation(data) })
     }
 
     fn forget_hessian(&mut self) {
@@ -161,9 +187,13 @@ impl<D: Data> WorkingSet<'_, D> {
         Ok(f64::INFINITY)
     }
 
-    /// One step, whose model is solved to `goal`. Returns whether it was taken whole.
-    async fn newton_step(&mut self, data: &mut D, goal: f64) -> Result<bool> {
-        let (coefs, modelled) = self.minimise_model(data, goal).await?;
+    /// A step to the minimum of a model that was solved to `goal`. Returns whether it was whole.
+    async fn newton_step(
+        &mut self,
+        data: &mut D,
+        (coefs, modelled): (Vec<f64>, Vec<f64>),
+        goal: f64,
+    ) -> Result<bool> {
         if !self.penalty.penalty.shape().is_convex() {
             // Part of a step may lead uphill where all of it does not, so the model is damped.
             let mut coefs = coefs;
@@ -190,7 +220,8 @@ impl<D: Data> WorkingSet<'_, D> {
         let penalty = self.penalty_at(&self.coefs);
         // Near the minimum a true gain is lost in the rounding of the loss, which cancels.
         let sample = data.standardisation();
-        let rounding = 1e-13 * (self.loss.abs() + sample.loss_unit())
+        let rounding = if self.is_rough { 1e-10 } else { 1e-13 }
+            * (self.loss.abs() + sample.loss_unit())
             + 1e-16 * sample.intercepts[0].abs() * sample.spread;
         for halved in 0..=halvings {
             let loss = data.move_to(&coefs).await?;

@@ -54,7 +54,7 @@ impl<'a, D: Data> Path<'a, D> {
             survey.least_factor,
         )
         .beyond(data.standardisation().rounding);
-        set.alpha = survey.alpha_max;
+        (set.alpha, set.may_be_rough) = (survey.alpha_max, true);
         set.set_tolerances();
         let is_forced = set.coordinates.iter().any(|own| own.factor > 0.0);
         let stands = !is_forced && (survey.smooth.is_empty() || survey.largest_gradient == 0.0);

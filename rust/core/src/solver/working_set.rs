@@ -25,6 +25,11 @@ pub struct WorkingSet<'a, D: Data> {
     earlier: Option<(f64, Vec<f64>)>,
     /// Where the path seems to lead at this alpha.
     pub guess: Option<Vec<f64>>,
+    /// Whether steps may use single precision, and whether the present one rests on that.
+    pub may_be_rough: bool,
+    pub is_rough: bool,
+    /// By what share recent Newton steps have multiplied the violation.
+    pub contraction: f64,
     pub hessian: Hessian<D>,
     pub minimiser: Box<dyn Minimiser + 'a>,
 }
@@ -44,6 +49,9 @@ impl<'a, D: Data> WorkingSet<'a, D> {
             max_iterations,
             earlier: None,
             guess: None,
+            may_be_rough: false,
+            is_rough: false,
+            contraction: 0.1,
             hessian: Hessian::default(),
         }
     }

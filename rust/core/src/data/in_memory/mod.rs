@@ -3,12 +3,14 @@
 mod bound;
 mod lane_data;
 mod passes;
+mod rough;
 mod sweeps;
 
 use std::sync::Arc;
 
 use bound::Bound;
 use passes::{Passes, Work};
+use rough::{RIDGE, Rough};
 use sweeps::{Descent, Slot};
 
 use super::screen::Screen;
@@ -44,6 +46,9 @@ pub struct InMemory<'a> {
     work: Work,
     /// If the outputs share a Hessian: their distinct terms, and the columns of those.
     shared: Option<(Distinct, Columns<'a>)>,
+
+    rough: Rough<'a>,
+    is_rough: bool,
 
     /// The linear predictor with its offset; for a quadratic loss, the errors.
     predictor: Vec<f64>,
@@ -138,6 +143,8 @@ impl<'a> InMemory<'a> {
             centres: Vec::new(),
             scales: Vec::new(),
             work: Work::default(),
+            rough: Rough::new(design, n_outputs),
+            is_rough: false,
             shared: (n_outputs > 1 && block.loss.is_quadratic())
                 .then(|| (Distinct::default(), Columns::new(design, 1))),
             predictor: vec![0.0; n_outputs * block.n_rows()],
@@ -236,6 +243,12 @@ impl Data for InMemory<'_> {
         &self.centres
     }
 
+    fn allow_rough(&mut self, is_allowed: bool) -> bool {
+        let slots = (&self.terms[..], &self.scales[..]);
+        self.is_rough = is_allowed && self.rough.follow(self.block.design, &self.columns, slots);
+        self.is_rough
+    }
+
     async fn admit(&mut self, terms: &[usize]) -> Result<Vec<f64>> {
         let (first, design, weighting) = (self.terms.len(), self.block.design, &self.weighting);
         let own = terms.iter().filter(|&&term| term < self.standardisation.inverse_scales.len());
@@ -259,6 +272,8 @@ impl Data for InMemory<'_> {
         self.screen.retire(terms);
         let mut gradient = self.columns.dots(first, &self.residual)?;
         multiply(&mut gradient, &self.scales[first..]);
+        self.rough.known.take_if(|known| known.0 != self.residual);
+        self.rough.known.iter_mut().for_each(|known| known.1.extend(&gradient));
         Ok(gradient)
     }
 
@@ -267,13 +282,17 @@ impl Data for InMemory<'_> {
         (self.is_swept, self.scanned) = (swept.is_some(), None);
         if let Some((_, predictor)) = swept {
             self.predictor = predictor;
+            self.block.add_offset(&mut self.predictor);
+        } else if self.is_rough {
+            self.rough.shift(coefs, &self.scales, &mut self.predictor)?;
         } else {
             let mut raw = coefs.to_vec();
             multiply(&mut raw, &self.scales);
             self.columns.combine(&raw, &mut self.predictor)?;
+            self.block.add_offset(&mut self.predictor);
         }
         let Some((y, curvature)) = &self.quadratic else {
-            self.block.add_offset(&mut self.predictor);
+            coefs.clone_into(&mut self.rough.coefs);
             let weights = &self.weighting.weights;
             return Ok(self.objective.evaluate(weights, &self.predictor, &mut self.residual));
         };
@@ -291,8 +310,18 @@ impl Data for InMemory<'_> {
 
     async fn gradient(&mut self) -> Result<Vec<f64>> {
         if !self.is_swept {
-            let mut gradient = self.columns.dots(0, &self.residual)?;
-            multiply(&mut gradient, &self.scales);
+            let rough = self.is_rough.then(|| self.rough.gradient(&self.residual, &self.scales));
+            let gradient = match rough.transpose()?.flatten() {
+                Some(gradient) => gradient,
+                None => {
+                    let mut gradient = self.columns.dots(0, &self.residual)?;
+                    multiply(&mut gradient, &self.scales);
+                    gradient
+                }
+            };
+            if self.rough.columns.size() > 0 {
+                self.rough.known = Some((self.residual.clone(), gradient.clone()));
+            }
             return Ok(gradient);
         }
         let all = self.scan(&self.balanced_residual(), false).await.0;
@@ -312,7 +341,7 @@ impl Data for InMemory<'_> {
         let is_projected = self.weighting.effects.is_some() && self.quadratic.is_some();
         let (terms, columns) = match &self.shared {
             Some((distinct, columns)) => (&distinct.terms, columns),
-            None => (&self.terms, &self.columns),
+            None => (&self.terms, if self.is_rough { &self.rough.columns } else { &self.columns }),
         };
         let scales: Vec<f64> = terms.iter().map(|&term| self.standardisation.of(term)).collect();
         while hessian.size() < terms.len() {
@@ -324,6 +353,9 @@ impl Data for InMemory<'_> {
             for (slot, &scale) in scales[..new.end].iter().enumerate() {
                 let own = [&scales[new.clone()]];
                 update(rows.col_as_slice_mut(slot), own, move |entry, [own]| entry * scale * own);
+            }
+            for slot in new.clone().filter(|_| self.is_rough) {
+                rows[(slot - new.start, slot)] *= 1.0 + RIDGE;
             }
             hessian.append(rows.as_ref())?;
         }
