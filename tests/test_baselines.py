@@ -89,6 +89,27 @@ def test_neighbours_equal_scikit_learn_and_include_ties():
     assert_allclose([model.k_, model.cv_error_], [np.argmin(losses) + 1, min(losses)])
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "chebyshev", "mahalanobis", 3])
+def test_each_metric_equals_scikit_learn(metric):
+    mixed, new = X @ [[1, 0.8], [0, 3]], NEW @ [[1, 0.8], [0, 3]]
+    options = {"p": 3} if metric == 3 else {"metric": metric}
+    if metric == "mahalanobis":
+        options["metric_params"] = {"V": np.cov(mixed.T)}
+    model = KNN(metric=metric, scale=None).fit(mixed, y)
+    theirs = KNeighborsRegressor(model.k_, algorithm="ball_tree", **options).fit(mixed, y)
+    assert_allclose(model.predict(new), theirs.predict(new))
+    assert_allclose(model.cv_error_, np.mean((y - y[theirs.kneighbors()[1]].mean(axis=1)) ** 2))
+
+
+def test_mahalanobis_ignores_repeated_and_constant_columns():
+    plain, padded = KNN(5, metric="mahalanobis").fit(X, y), KNN(5, metric="mahalanobis")
+    mix = np.array([[1, 0, 1e6, 0], [0, 1, 1e6, 0]])
+    assert_allclose(padded.fit(X @ mix, y).predict(NEW @ mix), plain.predict(NEW))
+    for metric in "cosine", 0.5:
+        with pytest.raises(ValueError, match="metric"):
+            KNN(metric=metric).fit(X, y)
+
+
 def test_series_equal_statsmodels():
     x, new = X[:, :1], NEW[:, :1]
     model = SeriesRegression().fit(x, y, sample_weight=WEIGHTS)

@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from matplotlib import pyplot
 from numpy.testing import assert_allclose
 from oracles import H, h, respond, simulate
-from riata import CV, Lasso, LogisticLasso, Stepwise, basis, plot_penalties
+from riata import CV, Lasso, LogisticLasso, Stepwise, basis, plot_constraints, plot_penalties
 
 matplotlib.use("agg")
 
@@ -134,7 +134,7 @@ def test_matplotlib_is_needed_only_to_draw():
 @pytest.mark.parametrize("alpha", [0.3, 1])
 def test_each_shrinkage_is_a_minimum_under_the_penalty_beside_it(alpha):
     left, right = plot_penalties(alpha)
-    assert len(left.lines) == 6
+    assert len(left.lines) == 7
     for penalty, shrinkage in zip(left.lines, right.lines[1:], strict=True):
         values, estimates = shrinkage.get_xydata().T
         objective = (values[:, None] - values) ** 2 / 2 + penalty.get_ydata()
@@ -143,3 +143,12 @@ def test_each_shrinkage_is_a_minimum_under_the_penalty_beside_it(alpha):
     assert plot_penalties(ax=(left, right)) == (left, right)
     with pytest.raises(ValueError, match="pair of axes"):
         plot_penalties(ax=left)
+
+
+def test_each_constrained_fit_is_where_a_contour_touches_its_region():
+    for ax, norm in zip(plot_constraints(0.8), (1, 2), strict=True):
+        contour, (fit,) = ax.lines[0].get_xydata(), ax.lines[4].get_xydata()
+        assert_allclose(np.linalg.norm(ax.patches[0].get_xy(), norm, axis=1), 0.8)
+        sizes = np.linalg.norm(contour, norm, axis=1)
+        assert_allclose([sizes.min(), *contour[sizes.argmin()]], [0.8, *fit], atol=0.02)
+        assert (fit[0] == 0) == (norm == 1)

@@ -272,4 +272,5 @@ def test_fuzzed_content_gives_a_model_or_an_ordinary_error(name, path, monkeypat
         # A Rust panic is no Exception, and so would fail the test.
         with contextlib.suppress(Exception):
             outputs(model, name)
-    assert refused
+    # Some changes, such as another number in an array, leave a valid model.
+    assert refused >= ROUNDS // 4

@@ -1,5 +1,7 @@
 """Penalised regression over interactions and splines that are never stored."""
 
+from importlib import metadata as _metadata
+
 from riata import basis
 from riata.baselines import KNN, CellMeans, KernelRegression, SeriesRegression, SmoothingSpline
 from riata.data.dependence import NeweyWest
@@ -11,11 +13,14 @@ from riata.models.estimator import load
 from riata.models.lasso import ElasticNet, Lasso, LogisticLasso, PoissonLasso, Ridge, SqrtLasso
 from riata.models.lava import Lava
 from riata.models.nonconvex import MCP, SCAD, Bridge
-from riata.models.penalty_plot import plot_penalties
+from riata.models.penalty_plot import plot_constraints, plot_penalties
 from riata.models.structured import FusedLasso, GroupLasso
 from riata.models.subsets import BestSubset, Stepwise
 from riata.results.comparison import table
 from riata.rules import CV, IC, SIS, PlugIn
+from riata.rules.budget import Budget
+
+__version__ = _metadata.version("riata")
 
 __all__ = [
     "CV",
@@ -27,6 +32,7 @@ __all__ = [
     "AdaptiveLasso",
     "BestSubset",
     "Bridge",
+    "Budget",
     "CellMeans",
     "Chunks",
     "Cox",
@@ -54,6 +60,7 @@ __all__ = [
     "Tweedie",
     "basis",
     "load",
+    "plot_constraints",
     "plot_penalties",
     "sup_score_test",
     "table",

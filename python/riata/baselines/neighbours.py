@@ -5,6 +5,7 @@ error when it is left out is `(y_i - m) W / (W - w_i)`.
 """
 
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -15,10 +16,13 @@ from riata.baselines.cells import Cells, Sample, distinct_rows
 from riata.baselines.local import LocalAverage, require_rows_to_leave_out, units
 from riata.results.summary import Summary
 from riata.storage import public
-from riata.support.checks import require_count
+from riata.support.checks import require_choice, require_count, require_number
 from riata.support.threads import count_threads
 from riata.support.types import Floats, Ints
 
+_POWERS = {"euclidean": 2.0, "manhattan": 1.0, "chebyshev": np.inf, "mahalanobis": 2.0}
+# Directions with less than this share of the largest variance are rounding.
+_FLAT = 1e-12
 # Distances that differ by less than this share are ties that rounding has split.
 _TIE = 1e-9
 _PAIRS_AT_ONCE = 1 << 19
@@ -39,6 +43,9 @@ class KNN(LocalAverage):
         How many rows to average, whatever their weights. "cv" minimises the leave-one-out error.
     scale : "standard", "minmax" or None
         Divide each input by its standard deviation, by its range, or by nothing.
+    metric : "euclidean", "manhattan", "chebyshev", "mahalanobis" or float
+        The distance between the scaled inputs. A number p, from 1 up, is Minkowski's distance
+        with that power. "mahalanobis" allows for the inputs' covariance, so `scale` plays no part.
     n_jobs : int or None
         Threads; by default, all the cores that this process may use.
 
@@ -52,10 +59,12 @@ class KNN(LocalAverage):
     k: int | str = "cv"
     _: KW_ONLY
     scale: str | None = "standard"
+    metric: str | float = "euclidean"
     n_jobs: int | None = None
 
     def fit(self, X: Any, y: Any, *, sample_weight: Any = None) -> Self:
         """Keep the rows, and settle k. `y` and `sample_weight` may name columns of X."""
+        _power(self.metric)
         sample = self._read(X, y, sample_weight)
         if isinstance(self.k, str) and self.k == "cv":
             self.k_, self.cv_error_ = self._search(sample)
@@ -76,7 +85,7 @@ class KNN(LocalAverage):
     def summary(self) -> Summary:
         """The scaling and the number of neighbours."""
         check_is_fitted(self)
-        return self._summary({"k": self.k_}, {})
+        return self._summary({"Metric": self.metric, "k": self.k_}, {})
 
     def _search(self, sample: Sample) -> tuple[int, float]:
         cells, owners, n_rows = sample.cells, sample.owners, len(sample.y)
@@ -97,15 +106,20 @@ class KNN(LocalAverage):
 
     def _means(self, cells: Cells, scales: Floats, targets: Floats, sizes: Ints) -> Floats:
         """The means, then the total weights, of the neighbourhoods: as targets by sizes."""
-        tree = KDTree((cells.points - cells.points[0]) / scales)
-        targets = (targets - cells.points[0]) / scales
+        points, targets = cells.points - cells.points[0], targets - cells.points[0]
+        if self.metric == "mahalanobis":
+            whitening = _whitening(cells)
+            tree, targets = KDTree(points @ whitening), targets @ whitening
+        else:
+            tree, targets = KDTree(points / scales), targets / scales
+        query = partial(tree.query, p=_power(self.metric), workers=count_threads(self.n_jobs))
         results = np.empty((2, len(targets), len(sizes)))
-        pending, threads = np.arange(len(targets)), count_threads(self.n_jobs)
+        pending = np.arange(len(targets))
         depth = int(sizes[-1]) * tree.n // int(cells.counts.sum()) + 2
         while len(pending):
             depth, unsettled = min(depth, tree.n), []
             for rows in np.array_split(pending, len(pending) * depth // _PAIRS_AT_ONCE + 1):
-                distances, found = tree.query(targets[rows], np.arange(depth) + 1, workers=threads)
+                distances, found = query(targets[rows], np.arange(depth) + 1)
                 if not np.isfinite(distances).all():
                     raise ValueError("X has values so large that their distances overflow")
                 ends = _last_neighbours(np.asarray(distances), cells.counts[found], sizes)
@@ -119,6 +133,23 @@ class KNN(LocalAverage):
                 unsettled.append(rows[(ends[:, -1] == depth - 1) & (depth < tree.n)])
             pending, depth = np.concatenate(unsettled), 2 * depth
         return results
+
+
+def _power(metric: object) -> float:
+    """The power of Minkowski's distance that a metric uses."""
+    if isinstance(metric, str):
+        return _POWERS[require_choice("metric, unless it is a number,", metric, tuple(_POWERS))]
+    return require_number("metric, unless it is a name,", metric, 1)
+
+
+def _whitening(cells: Cells) -> Floats:
+    """The matrix that gives the points a unit covariance, in the directions in which they vary."""
+    deviations = units(cells, "standard")
+    points = (cells.points - cells.points[0]) / deviations
+    covariance = np.atleast_2d(np.cov(points.T, aweights=cells.weights, ddof=0))
+    variances, directions = np.linalg.eigh(covariance)
+    variances[variances <= _FLAT * variances.max()] = np.inf
+    return np.asarray(directions / np.sqrt(variances) / deviations[:, None])
 
 
 def _last_neighbours(distances: Floats, counts: Ints, sizes: Ints) -> Ints:

@@ -8,10 +8,12 @@ from riata import penalties
 from riata.data import Problem
 from riata.losses import Logistic, Poisson
 from riata.models.penalised import AnyLoss, Penalised
+from riata.models.term_options import read_ridge_factors
 from riata.rules import Rule, Selection
 from riata.solvers import Request
 from riata.storage import public
 from riata.support.checks import one_or_more, require_number
+from riata.support.types import Floats
 
 
 @public
@@ -64,14 +66,26 @@ class Ridge(AnyLoss):
         return [replace(request, penalty=penalties.Ridge())]
 
 
+def _mixed(request: Request, l1_ratio: float, ridge_factors: Floats | None) -> Request:
+    request = replace(request, penalty=penalties.ElasticNet(l1_ratio))
+    if ridge_factors is None or l1_ratio == 1:
+        return request
+    # With no lasso part they are plain factors, which ridge's direct solvers take too.
+    if l1_ratio == 0:
+        return replace(request, factors=request.factors_of(len(ridge_factors)) * ridge_factors)
+    return replace(request, ridge_factors=ridge_factors)
+
+
 class _Mixed(Penalised):
     """An estimator whose penalty mixes the lasso's with ridge's."""
 
     l1_ratio: Any
+    ridge_factor: Any
 
     def _requests(self, request: Request, problem: Problem) -> list[Request]:
         ratios = [require_number("l1_ratio", own, 0, 1) for own in one_or_more(self.l1_ratio)]
-        return [replace(request, penalty=penalties.ElasticNet(ratio)) for ratio in ratios]
+        own = read_ridge_factors(self.ridge_factor, problem)
+        return [_mixed(request, ratio, own) for ratio in ratios]
 
     def _report(self, selection: Selection) -> None:
         super()._report(selection)
@@ -86,10 +100,15 @@ class ElasticNet(AnyLoss, _Mixed):
     Parameters
     ----------
     l1_ratio : float or list
-        A list is searched along with alpha, and `l1_ratio_` is the choice.
+        The lasso's share of the penalty, from 0 to 1. A list is searched along with alpha, and
+        `l1_ratio_` is the choice.
+    ridge_factor : array over terms, dict by term name, or None
+        Multiplies only the ridge part of each term's penalty, where `penalty_factor` multiplies
+        both parts. Each must be above 0 and finite.
     """
 
     l1_ratio: Any = 0.5
+    ridge_factor: Any = None
 
 
 @public
@@ -101,11 +120,15 @@ class LogisticLasso(_Mixed):
     ----------
     l1_ratio : float or list
         The lasso's share of the penalty. A list is searched along with alpha.
+    ridge_factor : array over terms, dict by term name, or None
+        Multiplies only the ridge part of each term's penalty, where `penalty_factor` multiplies
+        both parts. Each must be above 0 and finite.
     class_weight : None, "balanced" or dict by class
         Multiplies the weight of each row. "balanced" gives all classes the same total.
     """
 
     l1_ratio: Any = 1
+    ridge_factor: Any = None
     class_weight: Any = None
     _given_loss = Logistic.name
 
@@ -119,7 +142,11 @@ class PoissonLasso(_Mixed):
     ----------
     l1_ratio : float or list
         The lasso's share of the penalty. A list is searched along with alpha.
+    ridge_factor : array over terms, dict by term name, or None
+        Multiplies only the ridge part of each term's penalty, where `penalty_factor` multiplies
+        both parts. Each must be above 0 and finite.
     """
 
     l1_ratio: Any = 1
+    ridge_factor: Any = None
     _given_loss = Poisson.name

@@ -8,6 +8,7 @@ import numpy as np
 from riata import penalties
 from riata.data import Problem
 from riata.models.penalised import Penalised
+from riata.models.term_options import read_ridge_factors
 from riata.rules import Selection
 from riata.solvers import Request
 from riata.solvers.spectra import penalised_variances
@@ -30,14 +31,27 @@ class Lava(Penalised):
     ridge : float, list or None
         The alpha of `Ridge` for the dense part. A list is searched along with alpha, as are five
         automatic values for None. `ridge_` is the choice.
+    ridge_factor : array over terms, dict by term name, or None
+        Multiplies only the ridge part of each term's penalty, where `penalty_factor` multiplies
+        both parts. Each must be above 0 and finite.
+
+    Attributes
+    ----------
+    sparse_coef_, dense_coef_ : array
+        The two parts of `coef_`. Unpenalised terms are in the sparse part.
     """
 
     ridge: Any = None
+    ridge_factor: Any = None
 
     def _requests(self, request: Request, problem: Problem) -> list[Request]:
-        given = self._automatic_ridges(request, problem) if self.ridge is None else self.ridge
+        dense = request
+        if (own := read_ridge_factors(self.ridge_factor, problem)) is not None:
+            dense = replace(request, factors=request.factors_of(problem.n_terms) * own)
+            request = replace(request, ridge_factors=own)
+        given = self._automatic_ridges(dense, problem) if self.ridge is None else self.ridge
         checked = [require_number("ridge", ridge, 0, above=True) for ridge in one_or_more(given)]
-        largest = penalised_variances(problem, request).max(initial=0)
+        largest = penalised_variances(problem, dense).max(initial=0)
         if min(checked) < _LEAST_RIDGE_SHARE * largest:
             raise ValueError(
                 f"ridge={min(checked):.3g} is lost in the rounding of a term whose variance is "
@@ -59,6 +73,8 @@ class Lava(Penalised):
         self.ridge_ = selection.request.penalty.parameter
         # A coefficient is dense up to the size at which the two penalties have the same slope.
         units = selection.request.units(problem.scales.deviations[:-1])
+        if selection.request.ridge_factors is not None:
+            units = units * selection.request.ridge_factors
         is_penalised = (selection.request.factors_of(problem.n_terms) > 0) & (units > 0)
         limits = np.zeros(problem.n_terms)
         limits[is_penalised] = self.alpha_ / self.ridge_ / units[is_penalised]

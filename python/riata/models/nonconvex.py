@@ -28,11 +28,8 @@ class SCAD(AnyLoss):
     gamma: float = 3.7
 
     def _requests(self, request: Request, problem: Problem) -> list[Request]:
-        return [
-            replace(
-                request, penalty=penalties.SCAD(require_number("gamma", self.gamma, 2, above=True))
-            )
-        ]
+        gamma = require_number("gamma", self.gamma, 2, above=True)
+        return [replace(request, penalty=penalties.SCAD(gamma))]
 
 
 @public
@@ -49,11 +46,8 @@ class MCP(AnyLoss):
     gamma: float = 3
 
     def _requests(self, request: Request, problem: Problem) -> list[Request]:
-        return [
-            replace(
-                request, penalty=penalties.MCP(require_number("gamma", self.gamma, 1, above=True))
-            )
-        ]
+        gamma = require_number("gamma", self.gamma, 1, above=True)
+        return [replace(request, penalty=penalties.MCP(gamma))]
 
 
 @public

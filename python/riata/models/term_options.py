@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from riata.basis import Dictionary
+from riata.data import Problem
 from riata.support.checks import by_name
 from riata.support.types import Floats
 
@@ -13,13 +14,7 @@ def read_factors(given: Any, dictionary: Dictionary) -> Floats | None:
     """`penalty_factor`, with 0 for the kept terms. None if all are 1."""
     if given is None and not len(dictionary.kept):
         return None
-    factors = np.ones(dictionary.n_terms)
-    if (named := by_name(given)) is not None:
-        factors[dictionary.index(named)] = _numbers(
-            "penalty_factor", list(named.values()), [(len(named),)]
-        )
-    elif given is not None:
-        factors[:] = _numbers("penalty_factor", given, [factors.shape], dictionary)
+    factors = _multipliers("penalty_factor", given, dictionary)
     if not (factors >= 0).all():
         raise ValueError(
             f"penalty_factor must be 0 or more, but is not for {_some(dictionary, ~(factors >= 0))}"
@@ -29,6 +24,27 @@ def read_factors(given: Any, dictionary: Dictionary) -> Floats | None:
             "A term is in keep, yet has an infinite penalty_factor, which leaves it out"
         )
     factors[dictionary.kept] = 0
+    return factors
+
+
+def read_ridge_factors(given: Any, problem: Problem) -> Floats | None:
+    """`ridge_factor`, for each coefficient of each output."""
+    if given is None:
+        return None
+    factors = _multipliers("ridge_factor", given, problem.dictionary)
+    if not (is_valid := np.isfinite(factors) & (factors > 0)).all():
+        faulty = _some(problem.dictionary, ~is_valid)
+        raise ValueError(f"ridge_factor must be above 0 and finite, but is not for {faulty}")
+    return np.tile(factors, problem.n_outputs)
+
+
+def _multipliers(name: str, given: Any, dictionary: Dictionary) -> Floats:
+    """An array over the terms, or a dict by name in which the other terms get 1."""
+    factors = np.ones(dictionary.n_terms)
+    if (named := by_name(given)) is not None:
+        factors[dictionary.index(named)] = _numbers(name, list(named.values()), [(len(named),)])
+    elif given is not None:
+        factors[:] = _numbers(name, given, [factors.shape], dictionary)
     return factors
 
 
