@@ -15,8 +15,9 @@ def read_options(description, needs_data=False):
     return parser.parse_args()
 
 
-def new_axes(count):
-    return pyplot.subplots(1, count, figsize=(4.6 * count, 3.8), layout="constrained")[1]
+def new_axes(n_columns, n_rows=1):
+    size = (4.6 * n_columns, 3.8 * n_rows)
+    return pyplot.subplots(n_rows, n_columns, figsize=size, layout="constrained")[1]
 
 
 def finish(options):

@@ -30,7 +30,8 @@ for seed in range(1 if options.quick else 10):
             predictions[f"{name}, {rule}"] = model.predict(X.iloc[test], alpha=rule)
     errors.append({name: np.mean((y[test] - guess) ** 2) for name, guess in predictions.items()})
 print(f"Test MSE, with {len(model.coef_)} terms in the last split")
-print(pd.DataFrame(errors).agg(["mean", "min", "max"]).round(1))
+table = pd.DataFrame(errors).agg(["mean", "min", "max"])
+print(table.round(1))
 
 for ax, (name, model) in zip(new_axes(2), models.items(), strict=True):
     model.cv_.plot(ax=ax).set_title(name)

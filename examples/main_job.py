@@ -18,7 +18,8 @@ warnings.filterwarnings("ignore", "New levels or missing values")
 
 
 def compare(models, X, y, measure, score):
-    """Each model's means over the splits. Each is left fitted on the last."""
+    """Print each model's means over the splits, and return its error. Each is left fitted."""
+    errors = {}
     print(f"{'':24}{'terms':>9}{'selected':>10}{measure:>10}{'seconds':>9}")
     for name, model in models.items():
         results = []
@@ -29,6 +30,8 @@ def compare(models, X, y, measure, score):
             error = score(model, X.iloc[test], y.iloc[test])
             results.append([len(coefs), np.count_nonzero(coefs), error, seconds])
         print("{:24}{:9,.0f}{:10.0f}{:10.3f}{:9.2f}".format(name, *np.mean(results, axis=0)))
+        errors[name] = np.mean(results, axis=0)[2]
+    return errors
 
 
 X = data("modeldata", "credit_data").drop(columns="rownames")
@@ -36,7 +39,7 @@ y = X.pop("Status")
 print(f"Credit risk: {len(X):,} loans, {X.isna().any(axis=1).sum()} of them with holes")
 print(f"Figures are means over {n_splits} splits, and errors are on the held-out rows.\n")
 models = {"linear lasso": LogisticLasso(), 'basis="auto"': LogisticLasso(basis="auto")}
-compare(models, X, y, "log loss", lambda model, X, y: log_loss(y, model.predict_proba(X)))
+credit = compare(models, X, y, "log loss", lambda model, X, y: log_loss(y, model.predict_proba(X)))
 print(f"\n{list(models.values())[-1].summary()}\n")
 
 X = data("MASS", "Boston").drop(columns="rownames")
@@ -48,4 +51,4 @@ models = {
     f"degree {degree}, lasso": Lasso(basis=basis.polynomial(degree)),
     'basis="auto"': Lasso(basis="auto"),
 }
-compare(models, X, y, "MSE", lambda model, X, y: mean_squared_error(y, model.predict(X)))
+houses = compare(models, X, y, "MSE", lambda model, X, y: mean_squared_error(y, model.predict(X)))

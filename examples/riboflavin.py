@@ -21,6 +21,15 @@ for seed in range(1 if options.quick else 10):
 print("Genes selected, over the draws of the folds")
 print(pd.DataFrame(sizes).agg(["median", "min", "max"]))
 
-for ax, name in zip(new_axes(2), ("lasso, min", "SCAD, min"), strict=True):
+*curves, bars = new_axes(3)
+for ax, name in zip(curves, ("lasso, min", "SCAD, min"), strict=True):
     models[name].cv_.plot(ax=ax).set_title(type(models[name]).__name__)
+genes = samples.columns.drop("y")
+coefs = pd.DataFrame({name: abs(model.coef_) for name, model in models.items()}, genes)
+print("The largest absolute coefficients, in the last draw")
+print(coefs.nlargest(8, "lasso, min").round(2))
+for (name, own), marker in zip(coefs.reset_index(drop=True).items(), "sox", strict=True):
+    bars.plot(own[own > 0], marker, fillstyle="none", label=name)
+bars.set(xlabel="gene", ylabel="absolute coefficient")
+bars.legend()
 finish(options)

@@ -109,12 +109,17 @@ def test_each_part_has_its_own_loadings(model, case):
     solved(mean_loss(model, x, y, b) + penalty, *[b >= 0] * (case == "bounded"))
     assert_allclose(model.coef_ * units, b.value * units, atol=2e-4)
     if isinstance(model, Lava):
-        assert_allclose((model.dense_coef_ * units)[FACTORS > 0], dense.value[FACTORS > 0], atol=2e-4)
+        assert_allclose(
+            (model.dense_coef_ * units)[FACTORS > 0], dense.value[FACTORS > 0], atol=2e-4
+        )
 
 
 def test_folds_screens_criteria_and_budgets_see_the_ridge_factors():
     # Three times the ridge part of an even mix is the mix 1 to 3 at twice the alpha.
-    ours, same = ElasticNet(ridge_factor=np.full(9, 3), tol=1e-9), ElasticNet(l1_ratio=0.25, tol=1e-9)
+    ours, same = (
+        ElasticNet(ridge_factor=np.full(9, 3), tol=1e-9),
+        ElasticNet(l1_ratio=0.25, tol=1e-9),
+    )
     alphas = np.array([0.5, 0.1, 0.02])
     for model, scale in (ours, 1), (same, 2):
         model.set_params(alpha=CV(3, alphas=scale * alphas), screen=riata.SIS(5)).fit(X, Y)

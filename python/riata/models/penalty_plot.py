@@ -37,6 +37,18 @@ def plot_penalties(alpha: float = 1.0, *, ax: Sequence[Axes] | None = None) -> S
         The strength of every penalty.
     ax : pair of axes or None
         Where to draw. None makes a new figure. The pair is returned.
+
+    References
+    ----------
+    Fan and Li (2001). Variable selection via nonconcave penalized likelihood and its oracle
+    properties. *Journal of the American Statistical Association*.
+
+    Examples
+    --------
+    >>> import riata
+    >>> penalties, shrinkage = riata.plot_penalties()
+    >>> [line.get_label() for line in penalties.lines]
+    ['Lasso', 'Ridge', 'ElasticNet', 'SCAD', 'MCP', 'Bridge', 'Lava']
     """
     alpha = require_number("alpha", alpha, 0, above=True)
     axes = _pair(ax, "one for the penalties, one for the shrinkage")
@@ -68,6 +80,17 @@ def plot_constraints(radius: float = 1.0, *, ax: Sequence[Axes] | None = None) -
         How far each region reaches along the axes.
     ax : pair of axes or None
         Where to draw. None makes a new figure. The pair is returned.
+
+    References
+    ----------
+    Tibshirani (1996). Regression shrinkage and selection via the lasso. *Journal of the Royal
+    Statistical Society B*.
+
+    Examples
+    --------
+    >>> import riata
+    >>> [ax.get_title() for ax in riata.plot_constraints()]
+    ['Lasso', 'Ridge']
     """
     radius = require_number("radius", radius, 0, above=True)
     axes = _pair(ax, "one for the lasso, one for ridge")
