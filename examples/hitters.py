@@ -32,7 +32,8 @@ for (path, curve, coefs, fitted), model in zip(axes, (Ridge(), Lasso()), strict=
         ax.set(xlabel=f"OLS {label}", ylabel=f"{name} {label}")
     agreement = np.corrcoef(ols.predict(X), model.predict(X))[0, 1]
     print(
-        f"{name}: 10-fold CV chooses alpha = {model.alpha_:.3g}, with {len(model.selected_)} terms. "
+        f"{name}: 10-fold CV chooses alpha = {model.alpha_:.3g}, with {len(model.selected_)} "
+        "terms. "
         f"Its fitted values have a correlation of {agreement:.3f} with those of OLS"
     )
 finish(options)

@@ -16,6 +16,11 @@ H = np.array([[1, 1, 1], [1, -1, -1], [-1, 1, -1], [-1, -1, 1.0]])
 h = 10 + H @ [3, -2, 0.5]
 
 
+def minimum(problem, **tolerances):
+    """Solves a CVXPY problem. Clarabel's default steps can stall on the edge of a cone."""
+    return problem.solve("CLARABEL", max_step_fraction=0.8, **tolerances)
+
+
 def shared_file(name):
     if not (SHARED / name).exists():
         pytest.skip(f"{name} is not here")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
-from oracles import RESIDUALS, WITH_OUTPUTS, draw, kkt_violation, respond, simulate
+from oracles import RESIDUALS, WITH_OUTPUTS, draw, kkt_violation, minimum, respond, simulate
 from riata import (
     CV,
     MCP,
@@ -155,7 +155,7 @@ def test_the_logistic_group_lasso_matches_cvxpy():
     eta = scaled @ coefs + intercept
     norms = [np.sqrt(np.sum(g == GROUPS)) * cp.norm(coefs[g == GROUPS]) for g in set(GROUPS)]
     loss = cp.sum(cp.logistic(eta) - cp.multiply(y, eta)) / len(y)
-    cp.Problem(cp.Minimize(loss + 0.02 * cp.sum(norms))).solve(cp.CLARABEL)
+    minimum(cp.Problem(cp.Minimize(loss + 0.02 * cp.sum(norms))))
     assert 0 < len(model.selected_) < Z.shape[1]
     assert_allclose(model.coef_ * Z.std(axis=0), coefs.value, atol=1e-4)
 

@@ -259,7 +259,7 @@ def test_a_constant_response_gives_the_null_model(name):
     model = fit(name, y=np.full(N, 0.1))
     assert_allclose(outcome(model, inputs(name)), 0.1, atol=1e-12)
     assert not getattr(model, "selected_", [])
-    assert str(model.summary())
+    assert str(model.summary()).startswith(type(model).__name__)
 
 
 @over(MODELS, but=["SmoothingSpline", "splines", "pieces"])

@@ -113,7 +113,9 @@ def check_rule(model, names):
     elif "bic" in names:
         assert model.path_.chosen == model.ic_.values.argmin()
     elif "plugin" in names:
-        assert (model.loadings_[model.coef_ != 0] >= 0).all()
+        # It is c times a quantile between 2 and 4, over the root of the rows that count.
+        assert 1.1 * 2 / np.sqrt(N) < model.alpha_ < 1.1 * 4 / np.sqrt(N / 2)
+        assert model.loadings_[0] > 0
     else:
         assert getattr(model, "alpha_", FIXED) == FIXED
 

@@ -6,7 +6,7 @@ import cvxpy as cp
 import numpy as np
 import pytest
 import riata
-from oracles import dataset, demean, respond, shared_file, simulate
+from oracles import dataset, demean, minimum, respond, shared_file, simulate
 from riata import CV, basis
 from scipy.linalg import hadamard
 from scipy.optimize import brentq
@@ -58,7 +58,7 @@ def cvxpy_fit(model, X, y, weights, factors, bounds):
     constraints += [] if bounds is None else [b >= bounds[0], b <= bounds[1]]
     penalty = convex_penalty(model, b, units, np.where(is_out, 0, factors))
     problem = cp.Problem(cp.Minimize(loss + model.alpha * penalty), constraints)
-    problem.solve(solver="CLARABEL", tol_gap_abs=1e-9, tol_gap_rel=1e-9, max_step_fraction=0.8)
+    minimum(problem, tol_gap_abs=1e-9, tol_gap_rel=1e-9)
     return b.value, intercept.value
 
 

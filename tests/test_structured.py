@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
-from oracles import simulate
+from oracles import minimum, simulate
 from riata import CV, FusedLasso, GroupLasso, Lasso, basis
 
 
@@ -13,7 +13,7 @@ def optimum(X, y, penalty, low, high):
     coef = cp.Variable(X.shape[1])
     loss = cp.sum_squares(y - y.mean() - (X - X.mean(axis=0)) @ coef) / (2 * len(y))
     problem = cp.Problem(cp.Minimize(loss + penalty(coef)), [coef >= low, coef <= high])
-    best = problem.solve(solver="CLARABEL")
+    best = minimum(problem)
 
     def value_at(point):
         coef.value = point

@@ -82,6 +82,23 @@ class Penalised(SurvivalModel):
         "auto" shows a bar on long fits in a terminal or a notebook.
     n_jobs : int or None
         Threads; by default, all the cores that this process may use.
+
+    Attributes
+    ----------
+    alpha_ : float
+        The alpha that was used.
+    kkt_ : float
+        The worst violation of the optimality conditions over all terms, as a share of alpha.
+    n_iter_ : int
+        The solver's iterations up to that alpha.
+    cv_ : CVCurve
+        After cross-validation, the held-out loss at each alpha.
+    ic_ : CriterionCurve
+        After a criterion, its value at each alpha.
+    loadings_ : array
+        After a plug-in rule, each term's loading.
+    rows_used_ : array of bool
+        With `missing="drop"`, the rows that were fitted.
     """
 
     alpha: float | str | Rule = "cv"
@@ -113,11 +130,29 @@ class Penalised(SurvivalModel):
         offset: Any = None,
         strata: Any = None,
     ) -> Self:
-        """Fit the model. Each argument after X may name a column of X, which is then no input.
+        """Fit the model.
 
-        Weights are relative. `clusters` makes plug-in loadings cluster-robust and keeps each
-        cluster within one fold. `absorb` sweeps out fixed effects. `offset`, such as log exposure,
-        is added to the linear predictor. Each of a Cox model's `strata` has a hazard of its own.
+        Each argument after X may be the name of a column of X. That column is then left out of the
+        predictors.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, table, Chunks or Dask collection
+            The inputs. A table may be from pandas, Polars or Arrow.
+        y : vector, columns or their names
+            The outcome. For a Cox model it is (time, event) or (start, stop, event).
+        sample_weight : vector, name or None
+            Relative weights. At a given alpha, a weight of k equals k copies of the row. Where a
+            count of rows matters, it is of those with weight.
+        clusters : one or two columns, NeweyWest, False or None
+            Which rows depend on each other. Plug-in loadings allow for that, and each cluster stays
+            within one fold.
+        absorb : one or more columns, or None
+            Fixed effects, for least squares and Poisson regression.
+        offset : vector, name or None
+            Added to the linear predictor, such as the log of exposure.
+        strata : vector, name or None
+            For a Cox model, groups that each have their own baseline hazard.
         """
         self._forget()
         given = {"y": y, "sample_weight": sample_weight, "clusters": clusters, "absorb": absorb}

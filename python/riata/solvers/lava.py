@@ -62,12 +62,15 @@ class _Samples:
 
 def _lasso_part(request: Request, n_terms: int, fold: int | None) -> Request:
     factors = request.factors_of(n_terms, fold)
+    request = replace(request, ridge_factors=None)
     return replace(request, penalty=LASSO, factors=factors, fold_factors=(), progress=None)
 
 
 def _ridge_part(request: Request, n_terms: int, fold: int | None) -> Request:
     """Unpenalised terms belong to the sparse part."""
     factors = request.factors_of(n_terms, fold)
+    if request.ridge_factors is not None:
+        factors = factors * request.ridge_factors
     return replace(request, factors=np.where(factors > 0, factors, np.inf), fold_factors=())
 
 

@@ -34,6 +34,8 @@ class Request:
     max_terms: int | None = None
     """The automatic grid stops once it has selected more terms than this."""
     factors: Floats | None = None
+    ridge_factors: Floats | None = None
+    """What multiplies only the ridge part of the elastic net or of lava."""
     bounds: tuple[Floats, Floats] | None = None
     fold_factors: Sequence[Floats] = ()
     """Each fold's own factors, where they are learnt from its rows."""
@@ -73,6 +75,7 @@ class Request:
         return replace(
             self,
             factors=None if self.factors is None else self.factors[terms],
+            ridge_factors=None if self.ridge_factors is None else self.ridge_factors[terms],
             bounds=None if self.bounds is None else (self.bounds[0][terms], self.bounds[1][terms]),
             penalty=self.penalty.restricted(terms),
             fold_factors=[factors[terms] for factors in self.fold_factors],

@@ -52,6 +52,7 @@ pub struct Request<'py> {
     alphas: Option<Given<'py>>,
     max_terms: Option<usize>,
     factors: Option<Given<'py>>,
+    ridge_factors: Option<Given<'py>>,
     bounds: Option<(Given<'py>, Given<'py>)>,
     fold_factors: Vec<Given<'py>>,
     neighbourhoods: Option<Given<'py, u32>>,
@@ -84,7 +85,8 @@ pub fn fit_paths<'py>(
     };
     let (factors, neighbourhoods) =
         (optional(&request.factors)?, optional(&request.neighbourhoods)?);
-    let options = TermOptions { factors, bounds, standardize, neighbourhoods };
+    let ridge_factors = optional(&request.ridge_factors)?;
+    let options = TermOptions { factors, ridge_factors, bounds, standardize, neighbourhoods };
     let automatic = Grid::Automatic { max_terms: request.max_terms.unwrap_or(usize::MAX) };
     let grid = optional(&request.alphas)?.map_or(automatic, Grid::Given);
     let settings = Settings { square_root, post, tolerance, max_iterations };

@@ -47,6 +47,8 @@ pub fn settle(coef: f64, (low, high): (f64, f64)) -> f64 {
 pub struct TermOptions<'a> {
     /// 0 leaves a term unpenalised, and infinity leaves it out.
     pub factors: Option<&'a [f64]>,
+    /// Positive numbers that multiply only the ridge part of the elastic net or of lava.
+    pub ridge_factors: Option<&'a [f64]>,
     pub bounds: Option<(&'a [f64], &'a [f64])>,
     /// Whether the penalty acts on each coefficient times its term's standard deviation.
     pub standardize: bool,
@@ -129,6 +131,11 @@ impl<'a> TermPenalty<'a> {
             (low, high) = (low / inverse_scale, high / inverse_scale);
         }
         let unit = if self.options.standardize { 1.0 } else { inverse_scale };
+        // This leaves `factor * unit` as it is, and multiplies `factor * unit^2` by the stretch.
+        let (factor, unit) = match self.options.ridge_factors {
+            Some(stretches) if factor > 0.0 => (factor / stretches[term], unit * stretches[term]),
+            _ => (factor, unit),
+        };
         Coordinate { term, factor, unit, low, high, inverse_scale, curvature: self.curvature }
     }
 

@@ -32,7 +32,7 @@ pub fn fit_paths<'a>(sources: &'a [Source<'a>], job: &Job<'a>) -> Result<Outcome
 fn validate(samples: &[Sample], job: &Job) -> Result<()> {
     let (source, (low, high)) = (samples[0].source, job.options.bounds.unzip());
     let n_coefs = source.n_terms * source.loss.n_outputs();
-    let by_term = [job.options.factors, low, high].into_iter().flatten();
+    let by_term = [job.options.factors, job.options.ridge_factors, low, high].into_iter().flatten();
     let has_all = by_term.chain(job.fold_factors.iter().copied()).all(|own| own.len() == n_coefs);
     let has_groups = !matches!(job.penalty.ties(), Ties::Groups(own) if own.n_terms() != n_coefs);
     let has_numbers = job.options.neighbourhoods.is_none_or(|own| own.len() == source.n_terms);

@@ -244,6 +244,7 @@ fn check_paths(recipe: &Recipe, options: Options) -> TestCaseResult {
         },
         options: TermOptions {
             neighbourhoods: None,
+            ridge_factors: None,
             factors: options.has_factors.then_some(&problem.factors),
             bounds: options.has_bounds.then_some((&problem.bounds.0, &problem.bounds.1)),
             standardize: options.standardize,
