@@ -87,7 +87,7 @@ impl<D: Data> WorkingSet<'_, D> {
                 self.hessian.stale_steps += usize::from(steps > 2);
                 let is_slow = !is_whole || (steps > 2 && violation > 0.9 * before);
                 // If even a fresh Hessian is slow, its rounding may be to blame.
-                if is_slow && self.is_rough && steps > MOST_ROUGH_STEPS {
+                if is_slow && steps > MOST_ROUGH_STEPS {
                     self.may_be_rough = false;
                 }
                 let patience =
@@ -229,6 +229,11 @@ impl<D: Data> WorkingSet<'_, D> {
             if rise <= rounding + 1e-15 * penalty.min(1e3 * self.loss.abs()) {
                 (self.loss, self.gradient, self.coefs) = (loss, data.gradient().await?, coefs);
                 return Ok(halved == 0);
+            }
+            // A rough loss may be too low to beat, and a wild step would leave its rounding behind.
+            data.allow_rough(false);
+            if std::mem::take(&mut self.is_rough) {
+                self.move_to(data, self.coefs.clone()).await?;
             }
             update(&mut coefs, [&self.coefs], |new, [old]| 0.5 * (new + old));
         }
