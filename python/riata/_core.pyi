@@ -6,10 +6,12 @@ from typing import Any, Self, TypeAlias, final
 import numpy as np
 from numpy.typing import NDArray
 
+from riata.basis.atoms import Terms
 from riata.data import Variables
 from riata.data.derivatives import Model
 from riata.data.problem import Facts
 from riata.data.rows import Rows, Split
+from riata.data.shortlist import Measure
 from riata.losses import Loss
 from riata.solvers import Request
 from riata.support.progress import Progress
@@ -24,6 +26,7 @@ __all__ = [
     "FoldPaths",
     "Questions",
     "RiskSets",
+    "Sieve",
     "Source",
     "best_subsets",
     "bin_codes",
@@ -103,8 +106,28 @@ class Block:
     def values(self, variables: Variables, rows: Ints | None = None) -> Floats: ...
     def derivatives(self, predictor: Floats, output: int) -> list[Floats]:
         """Each row's residual and curvature, without its weight. The offset is added first."""
+    def residuals(self, predictor: Floats) -> Floats:
+        """Each row's residual times its weight, in each output."""
     def own_effects(self, predictor: Floats) -> Floats:
         """What the loss fits for itself: under Cox's, the log hazard at each of the times."""
+
+@final
+class Sieve:
+    """Bounds on the standardised gradients of generated terms. Numbers count within a family."""
+
+    def __new__(
+        cls, atoms: Design, rows: Ints, families: Sequence[tuple[Terms, Terms, Ints]]
+    ) -> Self: ...
+    @property
+    def error(self) -> float:
+        """What each bound must be raised by, per unit of the whitened residual's norm."""
+    def admit(self, family: int, sample: Measure, limit: int) -> Ints | None:
+        """Prepare for a sample. Returns the terms that have no bound there, up to a limit."""
+    def leading(self, family: int, rows: Ints, residual: Floats, count: int) -> tuple[Ints, float]:
+        """The terms that may have the largest gradients, and a bound on all others."""
+    def gradients(
+        self, family: int, terms: Ints, sample: Measure, residuals: Sequence[Floats]
+    ) -> NDArray[np.float32]: ...
 
 @final
 class RiskSets:

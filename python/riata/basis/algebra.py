@@ -1,6 +1,7 @@
 """Sums, products and polynomials of tables of terms."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import combinations
 from math import comb
 
@@ -8,21 +9,37 @@ import numpy as np
 import scipy.sparse as sp
 
 from riata.basis.atoms import Atoms, Terms
+from riata.basis.families import MOST_LISTED, Family, count_monomials, require_generated
 from riata.basis.statistics import Statistics
 from riata.basis.terms import canonical, distinct, is_product, ranges, require_terms, singles, stack
 from riata.support.types import Ints
+
+# Sparser products cost less to list, since only those that are nonzero somewhere count.
+_LEAST_DENSITY = 1 / 8
 
 
 class Algebra:
     """Combines terms over `atoms`. Without `statistics`, no product is dropped for being rare.
 
     Until `finish`, a linear term holds the atom that it would bring to a product, centred or not.
+    With `may_generate`, very many dense products go into `families`, and not into any table.
     """
 
-    def __init__(self, atoms: Atoms, statistics: Statistics | None) -> None:
+    def __init__(
+        self, atoms: Atoms, statistics: Statistics | None, may_generate: bool = False
+    ) -> None:
         self.atoms = atoms
         self.statistics = statistics
+        self.may_generate = may_generate
         self.pruned = False
+        self.families: list[Family] = []
+
+    @contextmanager
+    def listing(self) -> Iterator[None]:
+        """For terms that must all be in their table, such as the factors of a product."""
+        may_generate, self.may_generate = self.may_generate, False
+        yield
+        self.may_generate = may_generate
 
     def finish(self, terms: Terms) -> Terms:
         """The terms with the linear ones uncentred."""
@@ -40,21 +57,44 @@ class Algebra:
 
     def multiply(self, left: Terms, right: Terms, min_count: int) -> Terms:
         """Each left term times each right term."""
+        if self._generates(len(left) * len(right), min_count, left, right):
+            self.families.append(Family(left, right))
+            return left[:0]
         first, second = self._pairs(left, right, min_count, np.zeros(len(left), dtype=np.int64))
         terms = canonical(np.hstack([left[first], right[second]]))
-        return self.add([terms[self._irreducible(terms)]])
+        return self.add([terms[self.irreducible(terms)]])
 
     def polynomial(self, inputs: Ints, degree: int, repeats: bool, min_count: int) -> Terms:
         """The monomials of `inputs` by degree, and then in lexicographic order."""
-        self._require_polynomial(inputs, degree, repeats, min_count)
         tables, last = [singles(inputs)], np.arange(len(inputs))
+        degrees = range(2, degree + 1)
+        counts = {own: count_monomials(len(inputs), own, repeats) for own in degrees}
+        if self._generates(sum(counts.values()), min_count, tables[0]):
+            self.families += [Family(tables[0], tables[0], k, repeats) for k in counts if counts[k]]
+            return tables[0]
+        self._require_polynomial(inputs, degree, repeats, min_count)
         while len(tables) < degree and len(last):
             first, last = self._pairs(tables[-1], tables[0], min_count, last + (not repeats))
             terms = np.hstack([tables[-1].take(first, axis=0), tables[0].take(last, axis=0)])
-            sound = self._irreducible(terms)
+            sound = self.irreducible(terms)
             tables.append(terms[sound])
             last = last[sound]
         return stack(tables)
+
+    def _generates(self, count: int, min_count: int, *factors: Terms) -> bool:
+        if not (self.may_generate and count > MOST_LISTED and min_count <= 1):
+            return False
+        assert self.statistics is not None
+        for used in map(self.atoms.used, factors):
+            thin = used[~self.atoms.everywhere[used]]
+            n_dense, wanted = len(used) - len(thin), _LEAST_DENSITY * len(used) * min_count
+            if (
+                n_dense < wanted
+                and n_dense + self.statistics.fullest_row(self.atoms, thin) < wanted
+            ):
+                return False
+        require_generated(count + sum(map(len, self.families)))
+        return True
 
     def _require_polynomial(self, inputs: Ints, degree: int, repeats: bool, min_count: int) -> None:
         """Refuse a polynomial that is sure to be too large before any of it is listed."""
@@ -109,7 +149,7 @@ class Algebra:
         expanded: sp.csr_array[np.bool_] = common[:, places[1]].sorted_indices()[places[0]]
         return expanded
 
-    def _irreducible(self, terms: Terms) -> Ints | slice:
+    def irreducible(self, terms: Terms) -> Ints | slice:
         """The terms with no indicator twice, two bins of a column, or a level and its column."""
         atoms = self.atoms
         if not atoms.is_indicator.any():

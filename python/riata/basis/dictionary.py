@@ -16,12 +16,13 @@ from riata.basis.atoms import Atoms, Profile, Terms
 from riata.basis.automatic import auto
 from riata.basis.design import build_design
 from riata.basis.encodings import AVERAGE, Holes, Levels, Monotone
+from riata.basis.families import Family, generate
 from riata.basis.learning import learn_atoms, numeric_columns
 from riata.basis.names import factor_powers, parse_names, term_names
 from riata.basis.recipes import Basis, linear
 from riata.basis.state import atoms_from_state, atoms_to_state, terms_from_state, terms_to_state
 from riata.basis.statistics import Measures, Statistics
-from riata.basis.terms import distinct, find, singles, stack
+from riata.basis.terms import distinct, find, require_terms, singles, stack
 from riata.inputs import Schema, Table
 from riata.inputs.values import Kind, warn_of_stand_ins
 from riata.storage import record
@@ -52,6 +53,7 @@ def learn(
     *,
     for_products: bool = False,
     fills: Mapping[int, float] | None = None,
+    may_generate: bool = False,
 ) -> Dictionary:
     """The terms of `basis`, then those of `keep` (columns or a basis) that it lacks.
 
@@ -68,7 +70,11 @@ def learn(
         states = [recipes[0].to_state()]
         return Dictionary(states, Atoms(profile, ()), singles(inputs), none, inputs, pruned=False)
     leaves = [(leaf, own or for_products) for recipe in recipes for leaf, own in recipe.leaves()]
-    dictionary = _expand(recipes, Algebra(learn_atoms(leaves, statistics, fills), statistics))
+    atoms = learn_atoms(leaves, statistics, fills)
+    # Steps and ramps have kernels of their own.
+    dictionary = _expand(
+        recipes, Algebra(atoms, statistics, may_generate and not atoms.is_binned.any())
+    )
     if len(inputs) and not dictionary.n_terms:
         raise ValueError(
             f"{recipes[0]!r} has no terms on this X. By default, categorical() takes text and "
@@ -94,10 +100,12 @@ class Dictionary:
     """Whether rare products were left out, so that the terms cannot be listed without the data."""
     means: Mapping[int, float] | None = None
     """For holes in new rows: the means of the numeric columns in use. None refuses such holes."""
+    families: Sequence[Family] = ()
+    """Further terms, which are not listed. Their numbers follow those of `terms`."""
 
     @property
     def n_terms(self) -> int:
-        return len(self.terms)
+        return len(self.terms) + sum(map(len, self.families))
 
     @property
     def schema(self) -> Schema:
@@ -107,7 +115,7 @@ class Dictionary:
     def is_plain(self) -> bool:
         """Whether the terms are just the columns, all of them and in order."""
         columns = np.arange(self.schema.n_columns)
-        return np.array_equal(self.terms, columns[:, None])
+        return not self.families and np.array_equal(self.terms, columns[:, None])
 
     @cached_property
     def is_curved(self) -> bool:
@@ -126,9 +134,9 @@ class Dictionary:
 
     def design(self, table: Table, index: ArrayLike | None = None) -> _core.Design:
         """The engine's view of the terms on an aligned table of new rows."""
-        table, stand_ins = self.completed(table, self._rows(index))
+        table, stand_ins = self.completed(table, self.rows(index))
         warn_of_stand_ins(stand_ins)
-        return build_design([(table, self.atoms)], self._rows(index))
+        return build_design([(table, self.atoms)], self.rows(index))
 
     def completed(self, table: Table, terms: Terms) -> tuple[Table, dict[str, int]]:
         """An aligned table of new rows, checked and filled in the columns that some terms read.
@@ -166,7 +174,7 @@ class Dictionary:
 
     def names(self, index: ArrayLike | None = None) -> list[str]:
         """The terms' names."""
-        return term_names(self.atoms, self._rows(index))
+        return term_names(self.atoms, self.rows(index))
 
     def index(self, names: Iterable[str]) -> Ints:
         """The numbers of the named terms; a product's factors may come in any order."""
@@ -197,7 +205,7 @@ class Dictionary:
 
     def records(self, index: ArrayLike | None = None) -> list[dict[str, Any]]:
         """Each term's name and factors as JSON-able values; the term is the factors' product."""
-        factors = factor_powers(self.atoms, self._rows(index))
+        factors = factor_powers(self.atoms, self.rows(index))
         return [
             {"name": name, "factors": [self._record(atom, power) for atom, power in term]}
             for name, term in zip(self.names(index), factors, strict=True)
@@ -218,12 +226,14 @@ class Dictionary:
 
     def inputs(self, index: ArrayLike | None = None) -> set[int]:
         """The positions of the columns that the terms depend on."""
-        return set(self.atoms.column[self.atoms.used(self._rows(index))].tolist())
+        factors = [table for own in self.families for table in (own.first, own.last)]
+        terms = stack([self.terms, *factors]) if index is None else self.rows(index)
+        return set(self.atoms.column[self.atoms.used(terms)].tolist())
 
     def terms_of(self, column: str | int) -> Ints:
         """The terms that depend on a column."""
         (position,) = self.schema.positions([column])
-        return np.flatnonzero((self.atoms.column == position)[self.terms].any(axis=1))
+        return np.flatnonzero((self.atoms.column == position)[self.rows()].any(axis=1))
 
     def to_state(self) -> dict[str, Any]:
         """JSON-able values and, at the top level only, arrays. Terms are stored only if pruned."""
@@ -232,6 +242,8 @@ class Dictionary:
             state["means"] = np.array(list(self.means.items())).reshape(-1, 2)
         if self.pruned:
             state |= {"terms": terms_to_state(self.terms), "kept": self.kept.tolist()}
+        if self.families:
+            state["families"] = [family.to_state() for family in self.families]
         return state
 
     @classmethod
@@ -249,6 +261,8 @@ class Dictionary:
                 dictionary = cls(state["recipes"], atoms, terms, kept, numeric, pruned=True)
             else:
                 dictionary = _expand(recipes, Algebra(atoms, None))
+            families = [Family.from_state(own, atoms.count) for own in state.get("families", ())]
+            dictionary = replace(dictionary, families=families)
             if "means" in state:
                 means = {int(column): float(mean) for column, mean in state["means"]}
                 dictionary = replace(dictionary, means=means)
@@ -260,8 +274,18 @@ class Dictionary:
             raise ValueError(f"The saved basis is damaged: {error}") from error
         return dictionary
 
-    def _rows(self, index: ArrayLike | None) -> Terms:
-        return self.terms if index is None else self.terms[np.asarray(index, dtype=np.int64)]
+    def rows(self, index: ArrayLike | None = None) -> Terms:
+        """The table of some terms."""
+        if not self.families:
+            return self.terms if index is None else self.terms[np.asarray(index, dtype=np.int64)]
+        if index is None:
+            require_terms(self.n_terms)
+            index = np.arange(self.n_terms)
+        numbers, places = np.unique(np.asarray(index, dtype=np.int64), return_inverse=True)
+        listed, others = np.split(numbers, [numbers.searchsorted(len(self.terms))])
+        return stack([self.terms[listed], generate(self.families, others - len(self.terms))])[
+            places
+        ]
 
     def _record(self, atom: int, power: int) -> dict[str, Any]:
         atoms, position = self.atoms, int(self.atoms.column[atom])
@@ -277,7 +301,9 @@ class Dictionary:
 
 def _expand(recipes: Sequence[Basis], algebra: Algebra) -> Dictionary:
     """The dictionary of a basis and, if there is a second recipe, of the terms to keep."""
-    terms, *to_keep = (algebra.finish(recipe.expand(algebra)) for recipe in recipes)
+    terms = algebra.finish(recipes[0].expand(algebra))
+    with algebra.listing():
+        to_keep = [algebra.finish(recipe.expand(algebra)) for recipe in recipes[1:]]
     atoms, kept = algebra.atoms, np.zeros(0, dtype=np.int64)
     if holes := [atoms.members(e.request) for e in atoms.encodings if isinstance(e, Holes)]:
         # A number brings the indicator of its holes, which is kept if the number is.
@@ -291,7 +317,8 @@ def _expand(recipes: Sequence[Basis], algebra: Algebra) -> Dictionary:
         kept[absent] = len(terms) + np.arange(absent.sum())
         terms = stack([terms, wanted[absent]])
     states = [recipe.to_state() for recipe in recipes]
-    return Dictionary(states, atoms, terms, kept, _numeric(recipes, atoms), algebra.pruned)
+    numeric, pruned = _numeric(recipes, atoms), algebra.pruned or bool(algebra.families)
+    return Dictionary(states, atoms, terms, kept, numeric, pruned, families=algebra.families)
 
 
 def _numeric(recipes: Sequence[Basis], atoms: Atoms) -> Ints:

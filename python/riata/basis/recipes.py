@@ -680,7 +680,8 @@ class Crossing(Pair):
         return f"{_bracketed(self.a, Sum)} * {_bracketed(self.b, Sum, Crossing)}"
 
     def expand(self, algebra: Algebra) -> Terms:
-        left, right = self.a.expand(algebra), self.b.expand(algebra)
+        with algebra.listing():
+            left, right = self.a.expand(algebra), self.b.expand(algebra)
         return algebra.add([left, right, algebra.multiply(left, right, min_count=1)])
 
 
@@ -709,7 +710,9 @@ class products(Pair):
     min_count: int = 1
 
     def expand(self, algebra: Algebra) -> Terms:
-        return algebra.multiply(self.a.expand(algebra), self.b.expand(algebra), int(self.min_count))
+        with algebra.listing():
+            left, right = self.a.expand(algebra), self.b.expand(algebra)
+        return algebra.multiply(left, right, int(self.min_count))
 
 
 def _powers(algebra: Algebra, factors: Ints, degree: int) -> Terms:

@@ -61,7 +61,7 @@ def terms_from_state(state: dict[str, Any], atoms: Atoms) -> Terms:
     """The inverse of `terms_to_state`."""
     terms = np.cumsum(_array(state, "terms", np.int32, 2).T, axis=0)
     present = terms >= 0
-    _check(terms.size and _within(terms + 1, atoms.count + 1), "terms")
+    _check(terms.shape[1] and _within(terms + 1, atoms.count + 1), "terms")
     _check(present[:, 0].all() and (present[:, 1:] <= present[:, :-1]).all(), "terms")
     return np.ascontiguousarray(terms, dtype=np.int32)
 

@@ -20,6 +20,7 @@ from riata.data.covariances import Covariances
 from riata.data.dependence import Dependence
 from riata.data.labels import Labels
 from riata.data.rows import Folds, ListedFolds, Rows, TermList
+from riata.data.shortlist import Shortlist
 from riata.data.variables import Variables
 from riata.losses import Cox, Loss, Squared
 from riata.support.progress import Progress
@@ -78,6 +79,8 @@ class Problem:
     """The rows that were dropped because their fixed effects fit them exactly."""
     is_weighted: bool = False
     """Whether the weights are uneven, apart from a curvature that is the residuals' variance."""
+    shortlist: Shortlist | None = None
+    """If X has generated terms, of which `terms` are only some."""
     is_linearised: bool = False
     folds: Folds | None = None
     count_rows: Callable[[], int] | None = None
@@ -101,6 +104,15 @@ class Problem:
     @property
     def n_terms(self) -> int:
         return len(self.terms)
+
+    @property
+    def n_all_terms(self) -> int:
+        """With those that are not listed."""
+        return self.n_terms + self.n_unlisted
+
+    @property
+    def n_unlisted(self) -> int:
+        return 0 if self.shortlist is None else self.shortlist.n_unlisted
 
     @property
     def n_outputs(self) -> int:
@@ -161,7 +173,7 @@ class Problem:
     def largest_size(self) -> int:
         """The most terms worth trying: all or, if they could interpolate, half the rows."""
         free = self.n_rows - self.n_absorbed
-        return self.n_terms if self.n_terms < free else free // 2
+        return self.n_terms if self.n_all_terms < free else free // 2
 
     def has_weight(self, labels: Labels) -> Bools:
         """Which levels of clusters or fixed effects have rows with weight."""
@@ -184,6 +196,11 @@ class Problem:
         """Whether a few folds predict each row once, by their coefficients alone."""
         is_partition = self.folds is not None and self.folds.is_partition
         return is_partition and self.n_folds <= _FEW_FOLDS and not self.absorbed
+
+    @property
+    def has_windows(self) -> bool:
+        """Whether each fold learns the centres and cuts of its terms."""
+        return self.folds is not None and self.folds.relearns and self.terms.is_learnt
 
     @property
     def leaves_one_out(self) -> bool:
@@ -210,7 +227,9 @@ class Problem:
 
     def with_table(self, table: Terms) -> Problem:
         """With other terms over the same atoms."""
-        return self.with_terms(replace(self.terms, table=table))
+        terms = replace(self.terms, table=table)
+        rows = self.rows.map(methodcaller("with_terms", terms))
+        return replace(self, terms=terms, rows=rows, shortlist=None, origin=None)
 
     def restricted(self, terms: Ints) -> Problem:
         """The problem on some of its terms."""
@@ -508,7 +527,7 @@ class Problem:
     def _windows(self) -> list[Problem]:
         """Folds such as windows in time, each with the centres and cuts of its training rows."""
         rows = self.rows.whole
-        if self.folds is None or not (self.folds.relearns and self.terms.is_learnt):
+        if not self.has_windows:
             return []
         assert rows is not None
         windows = []

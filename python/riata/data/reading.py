@@ -13,6 +13,7 @@ from riata.data.intake import Intake
 from riata.data.labels import Labels, read_labels
 from riata.data.problem import Problem, needs_memory
 from riata.data.rows import Rows, TermList
+from riata.data.shortlist import Shortlist
 from riata.data.singletons import without_singletons
 from riata.inputs.chunks import Chunks, is_streamed
 from riata.losses import Cox, Loss
@@ -69,6 +70,7 @@ def read_problem(
     drops_singletons: bool = False,
     may_have_no_inputs: bool = False,
     fills: Mapping[int, float] | None = None,
+    may_generate: bool = False,
 ) -> Problem:
     """Learn the terms, the classes and the groups. `clusters` is as the user gave it."""
     if not may_have_no_inputs:
@@ -81,7 +83,11 @@ def read_problem(
         loss = loss.with_classes(classes.levels[classes.has_weight], data.has("sample_weight"))
     absorbed = labels["absorb"]
     data, dependence = read_dependence(data, clusters, labels["clusters"], absorbed)
-    dictionary = learn(basis, data.statistics(), keep, fills=fills)
+    may_generate, shortlist = may_generate and data.whole is not None and not absorbed, None
+    dictionary = learn(basis, data.statistics(), keep, fills=fills, may_generate=may_generate)
+    if dictionary.families and data.whole is not None:
+        shortlist = Shortlist(dictionary, data.whole)
+        dictionary = shortlist.dictionary
     terms = TermList((("X", dictionary),), dictionary.terms)
     rows = data.map(partial(Rows.of, terms, loss, absorbed))
     if loss.needs_positive_y and not rows.reduce(Rows.total_y, add).any():
@@ -90,7 +96,9 @@ def read_problem(
         raise ValueError("y has no events, so no model of their times can be fitted")
     settings = data.threads, intercept, extrapolate
     groups = absorbed, dependence, n_singletons
-    return Problem(data, terms, rows, loss, *settings, *groups, data.has("sample_weight"))
+    return Problem(
+        data, terms, rows, loss, *settings, *groups, data.has("sample_weight"), shortlist
+    )
 
 
 def _read_labels(data: Dataset, loss: Loss) -> dict[str, tuple[Labels, ...]]:

@@ -185,6 +185,13 @@ class Rows:
         values = self.values(predictor).T.ravel().clip(-np.finfo(np.float64).max)
         return replace(self, levels=[], n_levels=0)._plain.derivatives(values, output)
 
+    def residuals(self, predictors: Variables) -> Floats:
+        """Models by outputs by rows: each residual times its row's share of the weight."""
+        count = self.loss.n_outputs
+        each = np.ascontiguousarray(self.values(predictors).T).reshape(-1, count * len(self.y))
+        weighted = np.array([self._plain.residuals(own) for own in each])
+        return weighted.reshape(len(each), count, -1) / self.total_weight()
+
     def with_terms(self, terms: TermList) -> Rows:
         return replace(self, columns=Columns(terms, self.part))
 

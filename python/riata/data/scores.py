@@ -23,6 +23,7 @@ from riata.data.dependence import Dependence
 from riata.data.labels import Labels
 from riata.data.problem import Problem
 from riata.data.rows import Rows
+from riata.data.shortlist import Scale
 from riata.data.variables import Variables
 from riata.support.limits import require_memory
 from riata.support.types import Bools, Codes, Floats, Ints
@@ -82,6 +83,13 @@ class Partialled:
         if self.problem.is_weighted:
             return self.squares(self.iid(), Dependence())
         return self.deviations**2 / self._weight
+
+    def iid_scale(self) -> Scale:
+        """One under which no term's sum of squares exceeds its `iid_squares`."""
+        rows = self.problem.in_memory("A generated basis")
+        ones = np.ones((len(rows.weights), int(self.problem.intercept)))
+        key = self.problem.terms.table[self.kept].tobytes() or None
+        return Scale(self.iid()(rows) ** 2, np.hstack([ones, rows.values(self._basis)]), key)
 
     def squares(self, multiplier: Multiplier, dependence: Dependence) -> Floats:
         """`sum((u[g] @ X[g]) ** 2 for g in clusters)`, and never less with two ways than one."""

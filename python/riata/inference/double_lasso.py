@@ -6,20 +6,22 @@ Binary and count outcomes follow Belloni, Chernozhukov and Wei (2016).
 from __future__ import annotations
 
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from riata.basis import Basis
-from riata.data import Variables
+from riata.data import Problem, Variables
 from riata.data.folds import needs_all_rows
+from riata.data.generated import require_list, with_enough_terms
 from riata.inference.crossfit import partial_out
 from riata.inference.effects import Effects
 from riata.inference.marginal import Marginal
 from riata.inference.moderators import Moderators
 from riata.inference.regression import Regression, SeparationError
-from riata.inference.sample import Sample, read_sample
+from riata.inference.sample import Sample, read_controls
 from riata.inference.selection import is_auto, is_published
 from riata.inference.variance import VARIANCES, of_regression
 from riata.losses import Loss, as_loss
@@ -137,9 +139,13 @@ class DoubleLasso(Effects):
             )
         given = {"y": y, "treatment": treatment, "sample_weight": sample_weight}
         given |= {"clusters": clusters, "absorb": absorb, "offset": offset}
-        sample = read_sample(
-            self, X, given, loss, needs_all_rows(self.folds) if self.method == "crossfit" else None
-        )
+        needs = needs_all_rows(self.folds) if self.method == "crossfit" else None
+        with_enough_terms(partial(read_controls, self, X, given, loss, needs), self._fit_controls)
+        return self
+
+    def _fit_controls(self, problem: Problem) -> None:
+        require_list(problem, alpha=self.alpha == 0)
+        sample = Sample.of(problem, None, self.effect_basis)
         if self.method == "crossfit":
             sample.require_identified()
             estimates, sandwich, units, controls = partial_out(sample, self.alpha, self.folds)
@@ -150,13 +156,12 @@ class DoubleLasso(Effects):
                 controls,
                 self.variance,
             )
-        elif loss.is_quadratic:
+        elif problem.loss.is_quadratic:
             self._fit_linear(sample)
         else:
             self._fit_likelihood(sample)
         if sample.moderators is not None:
             self._moderators_ = sample.moderators
-        return self
 
     def _fit_linear(self, sample: Sample) -> None:
         selector = sample.selector(self.alpha)

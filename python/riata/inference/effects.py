@@ -127,7 +127,7 @@ class Effects(Estimator):
         self.cov_, self.dof_ = uncertainty
         self.se_ = np.sqrt(np.diag(self.cov_))
         self.selected_ = dictionary.names(controls[controls < dictionary.n_terms])
-        self.n_rows_, self.n_controls_ = problem.n_rows, dictionary.n_terms
+        self.n_rows_, self.n_controls_ = problem.n_rows, dictionary.n_terms + problem.n_unlisted
         dependence = (
             problem.dependence.with_textbook_lags() if variance == "hc1" else problem.dependence
         )

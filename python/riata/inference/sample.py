@@ -36,6 +36,21 @@ def read_sample(
     model: Any, X: Any, given: dict[str, Any], loss: Loss, in_memory_for: str | None = None
 ) -> Sample:
     """Under a model's `alpha`, `basis`, `keep`, `missing`, `n_jobs` and any further bases."""
+    problem, instruments = read_controls(model, X, given, loss, in_memory_for), None
+    if given.get("instruments") is not None:
+        instruments = recipes_of(getattr(model, "instrument_basis", None))[0]
+    return Sample.of(problem, instruments, getattr(model, "effect_basis", None))
+
+
+def read_controls(
+    model: Any,
+    X: Any,
+    given: dict[str, Any],
+    loss: Loss,
+    in_memory_for: str | None,
+    may_generate: bool = False,
+) -> Problem:
+    """The regression of y on the controls, whose data has the other arguments too."""
     if given["treatment"] is None:
         raise ValueError("fit needs treatment=: its values, or the names of its columns in X")
     bases = {"X": recipes_of(model.basis, model.keep), "treatment": [linear()]}
@@ -62,11 +77,12 @@ def read_sample(
         extrapolate=_EXTRAPOLATE,
         drops_singletons=True,
         may_have_no_inputs=True,
+        may_generate=may_generate,
     )
     if problem.n_outputs > 1:
         raise ValueError(f"An effect needs a y of two classes, but it has {problem.n_outputs}")
     problem.dependence.require_enough()
-    return Sample.of(problem, bases.get("instruments", [None])[0], effect_basis)
+    return problem
 
 
 @dataclass(frozen=True, eq=False)

@@ -91,7 +91,11 @@ class Selector:
         if (folded := self._folded) is None:
             return terms, path
         folded = folded if variable is None else folded.with_response(variable)
-        margin = min(len(candidates) / whole.n_rows, 1) * _WIDE_MARGIN if widely else 1
+        margin = (
+            min((len(candidates) + whole.n_unlisted) / whole.n_rows, 1) * _WIDE_MARGIN
+            if widely
+            else 1
+        )
         path = self._cross_validate(folded, factors, margin) or path
         return np.union1d(terms, path.row(0)[0]), path
 

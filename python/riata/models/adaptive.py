@@ -70,6 +70,8 @@ class AdaptiveLasso(AnyLoss):
     power: float = 1
     initial: Penalised | None = None
 
+    _needs_list = True
+
     def _requests(self, request: Request, problem: Problem) -> list[Request]:
         return [
             replace(

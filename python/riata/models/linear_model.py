@@ -9,6 +9,7 @@ from operator import add
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 from numpy.typing import NDArray
 from sklearn.metrics import r2_score
 
@@ -49,9 +50,10 @@ class LinearModel(Explained):
 
     def _store(self, selection: Selection) -> None:
         model = Fitted.of(selection.problem, selection.path, selection.index)
-        self._fitted = reviewed(
-            model, selection.problem, selection.held_out, self.missing != "error"
-        )
+        model = reviewed(model, selection.problem, selection.held_out, self.missing != "error")
+        if (shortlist := selection.problem.shortlist) is not None:
+            model = model.widened(shortlist.whole, shortlist.numbers)
+        self._fitted = model
         self._remember(selection.problem.dictionary.schema)
         if self.missing == "drop":
             self.rows_used_ = selection.problem.data.rows_with_weight()
@@ -63,7 +65,10 @@ class LinearModel(Explained):
 
     def _state_to_save(self) -> dict[str, Any]:
         state = super()._state_to_save()
-        if "loadings_" in state:
+        if sp.issparse(state.get("loadings_")):
+            coefs = self.path_.coefs[[self._model.index]].reshape(state["loadings_"].shape)
+            state["loadings_"] = sp.csr_array(state["loadings_"] * coefs.astype(bool))
+        elif "loadings_" in state:
             state["loadings_"] = np.where(self.coef_ != 0, state["loadings_"], np.nan)
         return state
 
@@ -134,9 +139,8 @@ class LinearModel(Explained):
             columns = {heading: values[len(constants) :] for heading, values in columns.items()}
         # Where each input is one term, the terms say it all.
         is_short = len(self.selected_) == len(importances := model.importances or {})
-        shown = (
-            {} if is_short and model.dictionary.terms.shape[1] == 1 and not outputs else importances
-        )
+        has_products = model.dictionary.terms.shape[1] > 1 or model.dictionary.families
+        shown = {} if is_short and not (has_products or outputs) else importances
         options = "", shown, not model.dictionary.is_automatic
         return Overview(type(self).__name__, self._facts(), columns, *options)
 

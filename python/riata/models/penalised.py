@@ -8,12 +8,14 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
+import scipy.sparse as sp
 from sklearn.utils import ClassifierTags, Tags
 from sklearn.utils.metaestimators import available_if
 
 from riata.basis import Basis
 from riata.basis.automatic import penalty_factors
 from riata.data import Problem
+from riata.data.generated import require_list, with_enough_terms
 from riata.data.imputation import hoping_for_no_holes
 from riata.inputs.values import Values
 from riata.losses import Logistic, Loss, as_loss
@@ -32,6 +34,7 @@ from riata.support.progress import progress_bar
 
 # With so many rows, two folds choose alpha for the automatic basis as well as five.
 _MANY_ROWS = 200_000
+_BY_TERM = "penalty_factor", "bounds", "ridge_factor"
 
 
 def _is_classifier(model: Penalised) -> bool:
@@ -96,7 +99,8 @@ class Penalised(SurvivalModel):
     ic_ : CriterionCurve
         After a criterion, its value at each alpha.
     loadings_ : array
-        After a plug-in rule, each term's loading.
+        After a plug-in rule, each term's loading. With generated terms it is a sparse matrix, which
+        has those of the terms that came near to entering.
     rows_used_ : array of bool
         With `missing="drop"`, the rows that were fitted.
     """
@@ -118,6 +122,8 @@ class Penalised(SurvivalModel):
     feature_names: Any = None
     progress: bool | str = "auto"
     n_jobs: int | None = None
+    _needs_list = False
+    """Whether the penalty itself has something to learn of every term."""
 
     def fit(
         self,
@@ -163,8 +169,15 @@ class Penalised(SurvivalModel):
         rule, request, loss = as_rule(self.alpha), self._settings(), as_loss(self._given_loss)
         if not isinstance(self.screen, SIS | None):
             raise ValueError(f"screen must be None or like riata.SIS(1000), not {self.screen!r}")
-        problem = read_for(self, X, given, loss, rule.needs_all_rows(), expects_holes)
+        read = partial(read_for, self, X, given, loss, rule.needs_all_rows(), expects_holes)
+        with progress_bar(self.progress, type(self).__name__) as progress:
+            fit = partial(self._fit_problem, rule, replace(request, progress=progress))
+            with_enough_terms(read, fit)
+
+    def _fit_problem(self, rule: Rule, request: Request, problem: Problem) -> None:
         dictionary = problem.dictionary
+        by_term = {name: getattr(self, name, None) is not None for name in _BY_TERM}
+        require_list(problem, penalty=self._needs_list, **by_term)
         factors = read_factors(self.penalty_factor, dictionary)
         problem = calibrated(problem, factors, isinstance(rule, Fixed) and rule.alpha == 0)
         # The plug-in rule has loadings of its own.
@@ -177,8 +190,7 @@ class Penalised(SurvivalModel):
         if problem.n_outputs > 1:
             require_memory(64 * problem.n_coefs, f"The terms of {problem.n_outputs:,} outputs")
             request = request.restricted(np.tile(np.arange(problem.n_terms), problem.n_outputs))
-        with progress_bar(self.progress, type(self).__name__) as progress:
-            selection = self._select(rule, problem, replace(request, progress=progress))
+        selection = self._select(rule, problem, request)
         warn_if_separated(selection.problem, selection.request, selection.path, selection.index)
         self._store(selection)
         self._report(selection)
@@ -274,7 +286,11 @@ class Penalised(SurvivalModel):
         if selection.ic is not None:
             self.ic_ = selection.ic
         if selection.loadings is not None:
-            self.loadings_ = selection.loadings
+            self.loadings_: Any = selection.loadings
+            if (shortlist := selection.problem.shortlist) is not None:
+                own = sp.csr_array(np.atleast_2d(selection.loadings))
+                arrays = own.data, shortlist.numbers[own.indices], own.indptr
+                self.loadings_ = sp.csr_array(arrays, (own.shape[0], shortlist.whole.n_terms))
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

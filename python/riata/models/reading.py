@@ -19,6 +19,7 @@ def read_for(
     loss: Loss,
     in_memory_for: str | None,
     expects_holes: bool,
+    may_generate: bool = False,
 ) -> Problem:
     """The problem, under a model's `basis`, `keep`, `fit_intercept`, `extrapolate` and `n_jobs`."""
     intercept = require_flag("fit_intercept", model.fit_intercept)
@@ -39,7 +40,9 @@ def read_for(
         loss = loss.with_columns(list(data.layout.schemas["y"].names or ()))
     class_weight = getattr(model, "class_weight", None)
     data, fills = impute(weigh_classes(data, loss, class_weight), intake)
-    problem = read_problem(data, loss, model.basis, model.keep, fills=fills, **settings)
+    problem = read_problem(
+        data, loss, model.basis, model.keep, fills=fills, may_generate=may_generate, **settings
+    )
     if class_weight is not None:
         problem = replace(problem, is_weighted=True)
     if data.whole is not None and intake.picks_by_kind:

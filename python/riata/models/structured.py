@@ -58,6 +58,8 @@ class GroupLasso(AnyLoss):
 
     groups: Any = None
 
+    _needs_list = True
+
     def _requests(self, request: Request, problem: Problem) -> list[Request]:
         labels = np.tile(_read_groups(self.groups, problem.dictionary), problem.n_outputs)
         factors = request.factors_of(problem.n_coefs)
@@ -149,6 +151,8 @@ class FusedLasso(AnyLoss):
     """
 
     l1_ratio: float = 0
+
+    _needs_list = True
 
     def _requests(self, request: Request, problem: Problem) -> list[Request]:
         ratio = require_number("l1_ratio", self.l1_ratio, 0, 1)

@@ -79,7 +79,7 @@ def mean_effect(
 ) -> Floats:
     """An axis for each column and any outputs. The mean is over the rows, or an even sample."""
     shape, count = [len(values) for values in grids.values()], model.path.n_outputs
-    terms = model.dictionary.terms[model.path.predictor(model.index).terms]
+    terms = model.dictionary.rows(model.path.predictor(model.index).terms)
     table = model.dictionary.completed(table, terms)[0]
     rows = sample_of(table, min(_MOST_ROWS, _MOST_CELLS // (count * int(np.prod(shape))) + 1))
     sums = np.stack([_sums(own, table, grids, rows) for own in model.outputs], axis=-1)
@@ -90,7 +90,7 @@ def mean_effect(
 def _sums(model: Fitted, table: Table, grids: dict[int, Grid], rows: Ints) -> Floats:
     """Rows by points of the grids: the linear predictor of one output."""
     dictionary, predictor = model.dictionary, model.path.predictor(model.index)
-    terms, coefs = dictionary.terms[predictor.terms], predictor.matrix[:, 0]
+    terms, coefs = dictionary.rows(predictor.terms), predictor.matrix[:, 0]
     limits = model.limits_of(predictor.terms)
     moves = np.isin(dictionary.atoms.column[terms], list(grids)).any(axis=1)
     moves |= np.isfinite(limits[:, 2:]).any(axis=1) & (model.sum_limits is not None)

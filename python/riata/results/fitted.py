@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -115,6 +115,18 @@ class Fitted:
             return replace(model, baseline=Baseline.of(problem, path.predictor(index)))
         return model
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Without what has been cached, such as the coefficients of all terms."""
+        return {own.name: getattr(self, own.name) for own in fields(self)}
+
+    def widened(self, whole: Dictionary, numbers: Ints) -> Fitted:
+        """A model of some terms, as one of a whole dictionary where they have these numbers."""
+        path, whole = (
+            self.path.widened(numbers, whole.n_terms),
+            replace(whole, means=self.dictionary.means),
+        )
+        return replace(self, path=replace(path, dictionary=whole))
+
     @property
     def outputs(self) -> list[Fitted]:
         """Each output as a model of its own, whose linear predictor is that output's."""
@@ -169,7 +181,7 @@ class Fitted:
         if not self.measured:
             raise ValueError("This model was saved without the means of its terms: fit it again")
         (terms, coefs), dictionary = self.path.row(self.index), self.dictionary
-        return Parts.of(dictionary.atoms, dictionary.terms[terms], coefs, self.measured[0].means)
+        return Parts.of(dictionary.atoms, dictionary.rows(terms), coefs, self.measured[0].means)
 
     @property
     def ranking(self) -> Ints:
@@ -302,7 +314,7 @@ class Fitted:
     ) -> tuple[Table, dict[str, Floats]]:
         """The table with its holes filled, and any fixed effects and offsets."""
         table = read_table(X).aligned(self.dictionary.schema, caller.name)
-        terms, added = self.dictionary.terms[self.path.predictor(index).terms], {}
+        terms, added = self.dictionary.rows(self.path.predictor(index).terms), {}
         table.threads = threads_for(table.n_rows * max(len(terms), table.n_columns), caller.n_jobs)
         table, stand_ins = self.dictionary.completed(table, terms)
         if (levels := vectors.get("absorb")) is not None:
@@ -333,7 +345,7 @@ class Fitted:
             predictor.terms,
             np.full((table.n_rows, *self.shape), self.path.intercepts[index]),
         )
-        design = build_design([(table, self.dictionary.atoms)], self.dictionary.terms[terms])
+        design = build_design([(table, self.dictionary.atoms)], self.dictionary.rows(terms))
         design.use_threads(table.threads)
         limits = self.limits_of(terms)
         own = replace(

@@ -18,6 +18,9 @@ from riata.support.types import Bools, Floats, Ints
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+# Up to this many coefficients, counting is quicker than sorting.
+_MOST_COUNTED = 1 << 17
+
 
 @record("path")
 @dataclass(frozen=True, eq=False)
@@ -145,7 +148,10 @@ class Path:
 
     def used(self) -> Ints:
         """The numbers of the coefficients that are nonzero at any alpha."""
-        return np.bincount(self.coefs.indices).nonzero()[0]
+        numbers = self.coefs.indices
+        if self.coefs.shape[1] > _MOST_COUNTED:
+            return np.unique(numbers).astype(np.int64)
+        return np.bincount(numbers).nonzero()[0]
 
     def used_terms(self) -> Ints:
         return self.used() if self.n_outputs == 1 else np.unique(self.used() % self.n_terms)

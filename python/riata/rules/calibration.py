@@ -86,7 +86,9 @@ def calibrated(problem: Problem, factors: Floats | None, is_unpenalised: bool) -
     factors = np.ones(problem.n_terms) if factors is None else factors
     factors = np.where((factors > 0) & np.isfinite(factors), 1, factors)
     terms = np.flatnonzero(np.isfinite(factors))
-    fits_all = is_unpenalised or len(terms) <= min(_FEW_TERMS[0], _FEW_TERMS[1] * problem.n_rows)
+    fits_all = is_unpenalised or len(terms) + problem.n_unlisted <= min(
+        _FEW_TERMS[0], _FEW_TERMS[1] * problem.n_rows
+    )
     pilot, floor = _null_pilot(problem), 0.0
     if given.is_robust:
         floor = _LEAST_SIZE * pilot.size(0.5)
@@ -116,7 +118,7 @@ def _null_pilot(problem: Problem) -> _Pilot:
 def _selected(problem: Problem, factors: Floats, predictor: Variables) -> Ints:
     """The terms of a lasso whose penalty about two noise terms pass (Sun and Zhang, 2013)."""
     squares = problem.rows.reduce(partial(_residual_squares, predictor), add) / problem.weight
-    alpha = -ndtri(1 / max(problem.n_terms, 10)) * np.sqrt(squares / problem.effective_rows)
+    alpha = -ndtri(1 / max(problem.n_all_terms, 10)) * np.sqrt(squares / problem.effective_rows)
     path = descend(problem, Request(factors=factors, tol=1e-2).at(alpha), warns=False).path
     return np.union1d(path.row(0)[0], np.flatnonzero(factors == 0))
 

@@ -104,7 +104,7 @@ class IC(Rule):
             dof <= count * problem.largest_size, fit + self._cost(problem, dof), np.inf
         )
         free = _freedom(problem)
-        if power and _NEARLY_SQUARE * free < problem.n_coefs < free:
+        if power and _NEARLY_SQUARE * free < count * problem.n_all_terms < free:
             best = int(np.argmin(np.where(dof <= free / 2, values, np.inf)))
             is_doubtful = (dof > max(free / 2, dof[best])) & (values < values[best])
             values[is_doubtful & ~_is_significant(problem, path.sizes, losses, dof, best)] = np.inf
@@ -118,7 +118,9 @@ class IC(Rule):
             return np.where(k < n - 1, 2 * k * n / (n - k - 1).clip(1e-9), np.inf)
         return np.asarray(
             k * np.log(problem.n_rows)
-            + 2 * (self.criterion == "ebic") * log_choose(problem.n_coefs, dof)
+            + 2
+            * (self.criterion == "ebic")
+            * log_choose(problem.n_outputs * problem.n_all_terms, dof)
         )
 
 

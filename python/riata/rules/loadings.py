@@ -28,6 +28,8 @@ class Spread:
     used: Ints
     """The coefficients that the residuals are from, with the kept ones."""
     loss: float
+    floors: list[float]
+    """For each output, the least loading as a multiple of the root of `Partialled.iid_squares`."""
     is_refit: bool = True
 
     def is_of(self, selected: Ints) -> bool:
@@ -58,8 +60,9 @@ class Noise:
 
     def pivotal(self) -> Spread:
         terms, sigma = self.terms, self.terms.problem.loss.residual_deviation or 1
-        loadings = sigma * np.sqrt(terms.problem.n_rows * terms.iid_squares)
-        return Spread(loadings, sigma, [(terms, terms.iid())], self.kept, self.kept, np.nan)
+        floor = sigma * np.sqrt(terms.problem.n_rows)
+        loadings, scores = floor * np.sqrt(terms.iid_squares), [(terms, terms.iid())]
+        return Spread(loadings, sigma, scores, self.kept, self.kept, np.nan, [floor])
 
     def after(self, path: Path) -> Spread:
         """At a refit of what a penalised fit selected. A likelihood may have to do without."""
@@ -100,6 +103,7 @@ class Noise:
             loadings=np.concatenate([own.loadings for own in each]),
             sigma=max(own.sigma for own in each),
             scores=[own.scores[0] for own in each],
+            floors=[own.floors[0] for own in each],
         )
 
     def _spread(
@@ -134,4 +138,5 @@ class Noise:
             squares = np.maximum(squares, inflation * sigma**2 / curvature * terms.iid_squares)
         loadings = curvature * np.sqrt(problem.n_rows * squares)
         sigma *= np.sqrt(inflation)
-        return Spread(loadings, sigma, [(terms, multiplier)], self.kept, used, float(loss))
+        floor = sigma * np.sqrt(problem.n_rows * curvature)
+        return Spread(loadings, sigma, [(terms, multiplier)], self.kept, used, float(loss), [floor])

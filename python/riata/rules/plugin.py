@@ -19,8 +19,9 @@ from scipy.special import ndtr, ndtri, stdtrit
 from sklearn.utils import check_random_state
 
 from riata.basis.terms import find
-from riata.data import Problem
+from riata.data import Problem, Variables
 from riata.data.dependence import MANY_CLUSTERS
+from riata.data.generated import Entry, require_leading, require_list, sample_of
 from riata.data.scores import Draw, Partialled
 from riata.losses import Quantile
 from riata.results.path import Path
@@ -110,6 +111,9 @@ class PlugIn(Rule):
     def select(self, solve: Solver, problem: Problem, requests: Sequence[Request]) -> Selection:
         self._check(requests)
         request = only(requests)
+        has_floor = self.small_sample or self.errors == "iid"
+        is_named = self.initial is not None
+        require_list(problem, rule=is_named or self.quantile == "simulated" or not has_floor)
         n_kept = int(np.sum(request.factors_of(problem.n_coefs) == 0))
         # After each small regression, BLAS threads would spin on the cores that the scans need.
         with blas_threads(problem.threads, problem.n_rows * n_kept**2):
@@ -156,7 +160,8 @@ class _Loop:
         self.terms = Partialled(problem, problem.terms_of(np.flatnonzero(given == 0)))
         self.deviations = np.tile(self.terms.deviations, problem.n_outputs)
         self.is_candidate = (given > 0) & np.isfinite(given) & (self.deviations > 0)
-        self.n_candidates = max(int(self.is_candidate.sum()), 1)
+        n_unlisted = problem.n_outputs * problem.n_unlisted
+        self.n_candidates = max(int(self.is_candidate.sum()) + n_unlisted, 1)
         self.noise = Noise(self.terms, is_robust(rule.errors, problem), rule.small_sample)
         # With iid errors, the square-root lasso's loadings do not depend on the residuals.
         is_known = self.noise.is_pivotal or (request.square_root and not self.noise.is_robust)
@@ -241,6 +246,11 @@ class _Loop:
         count = np.clip(
             (problem.n_rows - problem.n_absorbed - len(terms.kept)) // 2, 0, _INITIAL_TERMS
         )
+        if problem.n_unlisted:
+            span = problem.covariances(terms.kept).span(terms.kept)
+            require_leading(
+                problem, Variables.of(span.terms, span.slopes(problem.y)), 20 * int(count)
+            )
         candidates = np.flatnonzero(self.is_candidate)
         correlations = np.abs(terms.covariances()[candidates]) / terms.deviations[candidates]
         return self.noise.of_refit(candidates[largest(correlations, int(count))])
@@ -250,15 +260,20 @@ class _Loop:
         problem = self.problem
         loadings = np.where(self.is_candidate, spread.loadings, 0)
         alpha = share * self._quantile(spread) / np.sqrt(problem.n_rows)
-        least = np.where(self.is_candidate, self.deviations, 0)
-        if self.request.square_root:
-            loadings /= spread.sigma or 1
-        else:
+        unit, least = spread.sigma or 1, 1.0
+        if not self.request.square_root:
             of_y = problem.scales.deviations[problem.n_terms :].max()
-            size = of_y if problem.loss.is_quadratic else spread.sigma
-            least *= _LEAST_NOISE * size or 1
-        loadings = np.maximum(loadings, least)
-        request = _loaded(self.request, problem, loadings, alpha)
+            unit, least = (
+                1,
+                _LEAST_NOISE * (of_y if problem.loss.is_quadratic else spread.sigma) or 1,
+            )
+        loadings = np.maximum(loadings / unit, least * self.is_candidate * self.deviations)
+        request, in_alphas = _loaded(self.request, problem, loadings, alpha)
+        if problem.n_unlisted:
+            each = zip(spread.scores, spread.floors, strict=True)
+            floors = [(terms, floor / unit) for (terms, _), floor in each]
+            entries = [_entry(problem, *own, least, in_alphas) for own in floors]
+            request = replace(request, entries=entries if share == 1 else None)
         # A refit of a likelihood may separate the data, and leave no residuals to go by.
         own = replace(request, post=request.post and problem.loss.is_quadratic)
         return _Fit(request, self.solve(problem, own).path, loadings, float(alpha))
@@ -302,8 +317,18 @@ def is_robust(errors: object, problem: Problem) -> bool:
     return errors == "robust"
 
 
-def _loaded(request: Request, problem: Problem, loadings: Floats, alpha: float) -> Request:
-    """The request whose penalty is `alpha * factor * loading * |b|`."""
+def _entry(problem: Problem, terms: Partialled, floor: float, least: float, unit: float) -> Entry:
+    """From the least loading that an unlisted term can have, by the rule or for rounding's sake."""
+    scale, weights = terms.iid_scale(), sample_of(problem).weights
+    total, has_weight = scale.weights.sum(), weights > 0
+    share = (weights[has_weight] / scale.weights[has_weight]).min() * total / weights.sum()
+    return Entry(scale, max(floor * np.sqrt(total), least * np.sqrt(share)) / unit)
+
+
+def _loaded(
+    request: Request, problem: Problem, loadings: Floats, alpha: float
+) -> tuple[Request, float]:
+    """The request whose penalty is `alpha * factor * loading * |b|`, and its unit of loadings."""
     given, is_loaded = request.factors_of(problem.n_coefs), loadings > 0
     ratios = loadings[is_loaded] / np.tile(problem.term_deviations, problem.n_outputs)[is_loaded]
     # The solver's tolerance is a share of its alpha, which must therefore carry the units of y.
@@ -314,4 +339,4 @@ def _loaded(request: Request, problem: Problem, loadings: Floats, alpha: float) 
         # A term that its bounds hold away from 0 cannot be left out.
         is_forced = ~is_loaded & ((request.bounds[0] > 0) | (request.bounds[1] < 0))
         factors[is_forced] = given[is_forced] * unit
-    return replace(request, factors=factors / unit).at(alpha * unit)
+    return replace(request, factors=factors / unit).at(alpha * unit), unit

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from riata.data import Problem, derivatives
+from riata.data import Problem, Variables, derivatives
+from riata.data.generated import require_leading, require_list
 from riata.rules.criteria import IC
 from riata.rules.rule import Solver
 from riata.solvers import Paths, Request
@@ -50,6 +51,7 @@ class SIS(BaseEstimator):
 
     def solve(self, solve: Solver, problem: Problem, request: Request) -> Paths:
         """Screen, then solve on the terms that survive in any fold."""
+        require_list(problem, splitter=problem.has_windows)
         problem.read_moments()
         survivors = [
             self._survivors(problem.training(fold), request)
@@ -78,24 +80,25 @@ class SIS(BaseEstimator):
         n_free = int(chosen.sum())
         for turn, total in enumerate(np.ceil(np.linspace(0, size, rounds + 1)[1:]).astype(int), 1):
             count = n_free + total - int(chosen.sum())
-            gradient = _gradient(problem, request, np.flatnonzero(chosen))
+            degree = turn if by_degree and turn < rounds else np.inf
+            predictor = _predictor(problem, request, np.flatnonzero(chosen))
+            require_leading(problem, predictor, total, degree)
+            gradient = derivatives.gradient(problem, predictor)
             # A term that its bounds hold at 0 is of no use, however well it correlates.
             gradient = np.hypot.reduce(np.abs(gradient) * np.where(gradient > 0, high > 0, low < 0))
-            is_due = degrees <= turn if by_degree and turn < rounds else True
-            left = np.flatnonzero(is_candidate & ~chosen & is_due)
+            left = np.flatnonzero(is_candidate & ~chosen & (degrees <= degree))
             chosen[left[largest(gradient[left] / deviations[left], count)]] = True
         return np.flatnonzero(chosen)
 
 
-def _gradient(problem: Problem, request: Request, terms: Ints) -> Floats:
-    """Outputs by terms: each term's covariance with what a lasso on `terms` leaves of y."""
+def _predictor(problem: Problem, request: Request, terms: Ints) -> Variables:
+    """That of a lasso on `terms`."""
     if not len(terms) and problem.loss.is_quadratic:
-        return problem.scan(problem.y)
+        return Variables.of(terms, np.zeros((0, problem.n_outputs)))
     given = request.restricted(problem.coefs_of(terms))
     lasso = Request(standardize=request.standardize, factors=given.factors, bounds=given.bounds)
     selection = IC("bic").select(descend, problem.restricted(terms), [lasso])
-    path = selection.path.widened(terms, problem.n_terms)
-    return derivatives.gradient(problem, path.predictor(selection.index))
+    return selection.path.widened(terms, problem.n_terms).predictor(selection.index)
 
 
 def largest(scores: Floats, count: int) -> Ints:

@@ -5,6 +5,7 @@ import numpy as np
 from riata.data import Problem
 from riata.penalties import ElasticNet, Lava, Ridge, Size
 from riata.solvers.descent import descend
+from riata.solvers.generated import require_sparse
 from riata.solvers.lava import solve_lava
 from riata.solvers.least_squares import fit_least_squares
 from riata.solvers.outputs import by_output
@@ -21,6 +22,7 @@ _LARGEST_WIDE_GRAM = 2000
 def solve(problem: Problem, request: Request) -> Paths:
     """The path on all rows and each fold's held-out losses, by the solver that suits them."""
     penalty = request.penalty
+    require_sparse(problem, request)
     if isinstance(penalty, Size):
         search = solve_best_subsets if penalty.search == "best" else solve_stepwise
         return search(problem, request)

@@ -12,6 +12,7 @@ from riata.data import Problem
 from riata.data.rows import Rows
 from riata.losses import Cox
 from riata.results.path import Path
+from riata.solvers.generated import certified
 from riata.solvers.outputs import centred_over_classes
 from riata.solvers.request import Paths, Request
 from riata.support.types import Ints
@@ -20,9 +21,15 @@ _MOST_NAMED = 10
 
 
 def descend(problem: Problem, request: Request, *, warns: bool = True) -> Paths:
-    request = replace(request, neighbourhoods=problem.terms.neighbourhoods)
-    answer = _core.fit_paths(problem.sources(), problem.n_folds + 1, request)
-    separating = dict(answer["separating"] * warns)
+    request, separating = replace(request, neighbourhoods=problem.terms.neighbourhoods), {}
+
+    def solve(request: Request) -> Paths:
+        answer = _core.fit_paths(problem.sources(), problem.n_folds + 1, request)
+        separating.update(answer["separating"] * warns)
+        return Paths.from_native(answer, problem.n_terms, problem.n_outputs)
+
+    is_listed = problem.shortlist is None or request.entries is None
+    paths = solve(request) if is_listed else certified(solve, problem, request)
     if (terms := separating.pop(problem.n_folds, None)) is not None:
         _warn(
             f"No finite coefficients are best, since {describe_separation(problem, terms)}. Those "
@@ -35,7 +42,6 @@ def descend(problem: Problem, request: Request, *, warns: bool = True) -> Paths:
             f"{len(separating)} fold(s) have no finite fit: in the training rows of fold {fold}, "
             f"{cause}. Held-out rows that depend on this were not scored"
         )
-    paths = Paths.from_native(answer, problem.n_terms, problem.n_outputs)
     if problem.loss.is_classifier and problem.n_outputs > 1:
         return replace(paths, path=centred_over_classes(paths.path, request))
     if isinstance(problem.loss, Cox):

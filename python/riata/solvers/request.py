@@ -13,6 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from riata import _core
 from riata.data import Variables
+from riata.data.generated import Entry
 from riata.penalties import LASSO, Penalty
 from riata.results.path import Path
 from riata.support.progress import Progress
@@ -43,6 +44,10 @@ class Request:
     """If a criterion is to choose: what it charges for each number of degrees of freedom."""
     neighbourhoods: Codes | None = None
     """Terms with the same number are near copies, which the path admits one at a time."""
+    n_unlisted: int = 0
+    entries: Sequence[Entry] | None = ()
+    """Where unlisted terms enter in each output, in units of alpha, unless their factor is 1. None
+    leaves them out, for a fit that is only a start."""
     keep_folds: bool = False
     """Whether the folds' own paths are wanted, if the solver has them."""
     progress: Progress | None = None

@@ -29,7 +29,7 @@ _FIELDS = {
     "path": """alphas coefs intercepts losses kkt iterations saturated dof dictionary deviations
         chosen outputs""",
     "terms": """recipes schema non_numeric summarised mean mostly_zero never_zero binary varied
-        encodings n_terms terms kept means n_rows""",
+        encodings n_terms terms kept means n_rows families""",
     "unsaved": "description",
     "weak instruments": "scale scores variances dof",
 }

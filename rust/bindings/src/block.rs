@@ -74,6 +74,18 @@ impl Block {
         block
     }
 
+    /// The linear predictor with its offset, and the weighted residual there.
+    fn evaluate(&self, block: &block::Block, predictor: &Given) -> PyResult<(Vec<f64>, Vec<f64>)> {
+        let mut predictor = predictor.as_array().to_vec();
+        if predictor.len() != block.y.len() {
+            return Err(PyValueError::new_err("each output needs a value for each row"));
+        }
+        block.add_offset(&mut predictor);
+        let (weights, mut residual) = (Arc::new(self.weights.to_vec()), predictor.clone());
+        block.objective().evaluate(&weights, &predictor, &mut residual);
+        Ok((predictor, residual))
+    }
+
     pub fn design(&self) -> &Design {
         self.design.get()
     }
@@ -163,13 +175,11 @@ impl Block {
         predictor: Given,
         output: usize,
     ) -> PyResult<[Vector<'py>; 2]> {
-        let (block, mut predictor) = (self.inner(), predictor.as_array().to_vec());
-        if predictor.len() != block.y.len() || output >= self.loss.n_outputs() {
-            return Err(PyValueError::new_err("each output needs a value for each row"));
+        let (block, weights) = (self.inner(), Arc::new(self.weights.to_vec()));
+        let (predictor, residual) = self.evaluate(&block, &predictor)?;
+        if output >= self.loss.n_outputs() {
+            return Err(PyValueError::new_err("no such output"));
         }
-        block.add_offset(&mut predictor);
-        let (weights, mut residual) = (Arc::new(self.weights.to_vec()), predictor.clone());
-        block.objective().evaluate(&weights, &predictor, &mut residual);
         let curvature = block.objective().curvature(&weights, &predictor, 0.0).diagonal(output);
         let curvature = curvature.ok_or(PyValueError::new_err("this loss couples its rows"))?;
         let unweighted = |values: &[f64]| {
@@ -177,6 +187,10 @@ impl Block {
             PyArray1::from_iter(py, each.map(|(own, &w)| if w > 0.0 { own / w } else { 0.0 }))
         };
         Ok([unweighted(&residual[output * weights.len()..]), unweighted(&curvature)])
+    }
+
+    fn residuals<'py>(&self, py: Python<'py>, predictor: Given) -> PyResult<Vector<'py>> {
+        Ok(PyArray1::from_vec(py, self.evaluate(&self.inner(), &predictor)?.1))
     }
 
     fn own_effects<'py>(&self, py: Python<'py>, predictor: Given) -> PyResult<Vector<'py>> {

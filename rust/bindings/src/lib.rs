@@ -7,6 +7,7 @@ mod execute;
 mod kernel;
 mod matrices;
 mod paths;
+mod sieve;
 mod source;
 mod subset;
 mod survival;
@@ -25,6 +26,8 @@ mod _core {
     use crate::matrices::{cluster_scores, multiply, non_finite_columns, pivoted_cholesky};
     #[pymodule_export]
     use crate::paths::{FoldPaths, fit_paths};
+    #[pymodule_export]
+    use crate::sieve::Sieve;
     #[pymodule_export]
     use crate::source::{Cells, Effects, Source};
     #[pymodule_export]

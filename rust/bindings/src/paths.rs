@@ -51,6 +51,7 @@ pub struct Request<'py> {
     max_iter: usize,
     alphas: Option<Given<'py>>,
     max_terms: Option<usize>,
+    n_unlisted: usize,
     factors: Option<Given<'py>>,
     ridge_factors: Option<Given<'py>>,
     bounds: Option<(Given<'py>, Given<'py>)>,
@@ -87,7 +88,8 @@ pub fn fit_paths<'py>(
         (optional(&request.factors)?, optional(&request.neighbourhoods)?);
     let ridge_factors = optional(&request.ridge_factors)?;
     let options = TermOptions { factors, ridge_factors, bounds, standardize, neighbourhoods };
-    let automatic = Grid::Automatic { max_terms: request.max_terms.unwrap_or(usize::MAX) };
+    let max_terms = request.max_terms.unwrap_or(usize::MAX);
+    let automatic = Grid::Automatic { max_terms, n_unlisted: request.n_unlisted };
     let grid = optional(&request.alphas)?.map_or(automatic, Grid::Given);
     let settings = Settings { square_root, post, tolerance, max_iterations };
     let work = (PASSES_IN_PATH * n_samples, request.progress.as_ref());

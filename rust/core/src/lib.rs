@@ -1,7 +1,7 @@
 //! Penalised regression over designs that are never stored.
 //!
 //! Each module uses only those listed before it: `error`, `runtime`, `linalg`, `design`, `loss`,
-//! `penalty`, `block`, `data`, `solver`, `select`, `subset`, `kernel`, `leverage`.
+//! `penalty`, `block`, `data`, `solver`, `select`, `sieve`, `subset`, `kernel`, `leverage`.
 
 #![forbid(unsafe_code)]
 
@@ -16,6 +16,7 @@ pub mod loss;
 pub mod penalty;
 pub mod runtime;
 pub mod select;
+pub mod sieve;
 pub mod solver;
 pub mod subset;
 

@@ -23,7 +23,9 @@ pub fn fit_paths<'a>(sources: &'a [Source<'a>], job: &Job<'a>) -> Result<Outcome
     validate(&samples, job)?;
     let (alphas, mut folds) = match job.grid {
         Grid::Given(alphas) => (alphas.to_vec(), solve_given(&samples, job, alphas)?),
-        Grid::Automatic { max_terms } => solve_steered(&samples, job, max_terms)?,
+        Grid::Automatic { max_terms, n_unlisted } => {
+            solve_steered(&samples, job, (max_terms, n_unlisted))?
+        }
     };
     let all_rows = folds.pop().expect("all rows are a sample");
     Ok(Outcome { alphas, folds, all_rows })
@@ -83,13 +85,13 @@ fn tracks<'b>(batches: &'b [Batch]) -> Vec<&'b Track> {
 fn solve_steered<'a>(
     samples: &[Sample<'a>],
     job: &Job<'a>,
-    max_terms: usize,
+    sizes: (usize, usize),
 ) -> Result<(Vec<f64>, Vec<Track>)> {
     let n_folds = samples.len() - 1;
     let mut n_following = n_folds.saturating_sub(MOST_FOLDS_IN_STEP);
     loop {
         let (following, steering) = samples.split_at(n_following);
-        let (grid, alphas, steered) = solve_automatic(steering, job, max_terms)?;
+        let (grid, alphas, steered) = solve_automatic(steering, job, sizes)?;
         let mut tracks = solve_given(following, job, &alphas)?;
         tracks.extend(steered);
         let is_final = [0, n_folds].contains(&n_following);
@@ -107,13 +109,14 @@ fn solve_steered<'a>(
 fn solve_automatic<'a>(
     samples: &[Sample<'a>],
     job: &Job<'a>,
-    max_terms: usize,
+    (max_terms, n_unlisted): (usize, usize),
 ) -> Result<(AutomaticGrid, Vec<f64>, Vec<Track>)> {
     let (mut batches, source) = (start(samples, job)?, samples[samples.len() - 1].source);
     let grid = AutomaticGrid {
         alpha_max: batches.last().map_or(0.0, Batch::alpha_max),
         n_rows: source.n_rows,
-        n_terms: source.n_terms,
+        n_terms: source.n_terms + n_unlisted,
+        is_shortlist: n_unlisted > 0,
         max_terms,
         is_convex: job.penalty.shape().is_convex(),
         is_quadratic: source.loss.is_quadratic(),

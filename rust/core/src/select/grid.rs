@@ -33,7 +33,8 @@ pub enum Grid<'a> {
     /// From the largest to the smallest.
     Given(&'a [f64]),
     /// Down from the null model, and no further than `max_terms` selected terms.
-    Automatic { max_terms: usize },
+    /// The source's terms may be a shortlist, beside which so many are unlisted.
+    Automatic { max_terms: usize, n_unlisted: usize },
 }
 
 /// The tracks of some folds.
@@ -83,6 +84,8 @@ pub struct AutomaticGrid {
     /// Whether terms are steps and ramps. Their held-out loss has one broad minimum, and each alpha
     /// past it costs more than all before.
     pub has_near_copies: bool,
+    /// Whether terms were shortlisted with the help of held-out rows, which would mislead scouts.
+    pub is_shortlist: bool,
 }
 
 impl AutomaticGrid {
@@ -144,6 +147,9 @@ impl AutomaticGrid {
         let (rise, error) =
             curve.summarise(|fold| (fold.losses[count - 1] - fold.losses[best]) / unit);
         let has_risen = has_folds && rise > (2.0 * error).max(FALL.1);
+        if has_risen && self.is_shortlist {
+            return Verdict::Complete;
+        }
         // A curve that is level has yet to show that the gradients of noise are all that is left.
         let depth = match has_risen {
             true => alphas[best] * self.by_shape(1e-2, 0.3),

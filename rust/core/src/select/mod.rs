@@ -32,7 +32,7 @@ impl<'a> Job<'a> {
             options: TermOptions { standardize: true, ..TermOptions::default() },
             fold_factors: &[],
             settings: Settings::default(),
-            grid: Grid::Automatic { max_terms: usize::MAX },
+            grid: Grid::Automatic { max_terms: usize::MAX, n_unlisted: 0 },
             keep_folds: false,
         }
     }

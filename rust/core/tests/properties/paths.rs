@@ -238,7 +238,7 @@ fn check_paths(recipe: &Recipe, options: Options) -> TestCaseResult {
     let job = Job {
         settings: Settings { tolerance: TOLERANCE, ..Settings::default() },
         grid: if options.automatic_grid {
-            Grid::Automatic { max_terms: usize::MAX }
+            Grid::Automatic { max_terms: usize::MAX, n_unlisted: 0 }
         } else {
             Grid::Given(&[1.0, 0.3, 0.25, 0.01])
         },
