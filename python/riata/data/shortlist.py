@@ -25,9 +25,11 @@ from riata.support.types import Floats, Ints
 
 # A leading term costs a hundred times as much to check as one in a tile, so a scan keeps few.
 _TERMS_PER_LEADER, _FEWEST_LEADERS, _MOST_LEADERS = 400, 2000, 200_000
-_FIRST_LISTED, _LISTED_AT_ONCE = 64, 1500
+_FIRST_LISTED, _LISTED_AT_ONCE = 64, 1000
 # Terms are listed once their gradient is this share of their entry, also so many alphas ahead.
 _LIKELY, _LOOKAHEAD = 0.97, 6
+# A fit at one alpha has nothing ahead to go by, and takes more if it must start again anyway.
+_POSSIBLE = 0.8
 # A sample's bounds serve another whose weights are at least this share of its own.
 _SIMILAR = 0.9
 
@@ -122,7 +124,7 @@ class Shortlist:
 
         Returns how far it got, or None if no unlisted term could enter at any of them.
         """
-        anchors, n_unlisted = measure.anchors, self.n_unlisted
+        anchors, n_unlisted, is_alone = measure.anchors, self.n_unlisted, len(residuals) == 1
         places = np.flatnonzero(~anchors.are_proved(residuals))
         if not len(places):
             return None
@@ -130,15 +132,17 @@ class Shortlist:
         if not scans:
             anchors.scans.append(self._scan(measure, residuals[anchors.next_to_scan(residuals)]))
             bounds, scans = anchors.near(residuals)
-        leaders = np.unique(np.concatenate([own.leaders for own in scans or anchors.scans[-1:]]))
+        leaders = np.sort(np.concatenate([own.leaders for own in scans or anchors.scans[-1:]]))
+        leaders = leaders[np.diff(leaders, prepend=-1) > 0]
         leaders = np.setdiff1d(leaders, self._seen, assume_unique=True)
         gradients = self._gradients(measure, leaders, residuals[: len(bounds) + _LOOKAHEAD])
         # Those that are needed now go before those that may be needed later.
         scores, now = gradients.max(axis=1), gradients[:, : len(bounds)].max(axis=1, initial=0)
-        likely = np.flatnonzero(scores > _LIKELY)
+        is_generous = is_alone and (scores > _LIKELY).any()
+        likely = np.flatnonzero(scores > (_POSSIBLE if is_generous else _LIKELY))
         order = np.lexsort((-scores[likely], now[likely] <= _LIKELY))
         likely = likely[
-            order[: max(_LISTED_AT_ONCE, min(np.sum(now > _LIKELY), len(measure.rows)))]
+            order[: max(_LISTED_AT_ONCE * (1 + 3 * is_alone), min(np.sum(now > _LIKELY), len(measure.rows)))]
         ]
         self._list(leaders[likely])
         gradients[likely] = 0
@@ -198,12 +202,12 @@ class Shortlist:
 
     def _list(self, numbers: Ints) -> None:
         """List those that are new, are no copies of listed terms, and are not redundant."""
-        numbers = np.setdiff1d(numbers, self._seen)
+        numbers = np.setdiff1d(np.unique(numbers), self._seen, assume_unique=True)
         if not len(numbers):
             return
-        self._seen, known = np.union1d(self._seen, numbers), self.dictionary.terms
+        self._seen, known = np.sort(np.append(self._seen, numbers)), self.dictionary.terms
         terms = generate(self.whole.families, numbers)
         is_sound = np.zeros(len(numbers), dtype=bool)
         is_sound[Algebra(self.whole.atoms, None).irreducible(terms)] = True
         firsts = distinct(stack([known, terms[is_sound]]))[0][len(known) :] - len(known)
-        self._listed = np.union1d(self._listed, numbers[is_sound][firsts])
+        self._listed = np.sort(np.append(self._listed, numbers[is_sound][firsts]))

@@ -21,7 +21,8 @@ from riata.support.threads import blas_threads
 from riata.support.types import Floats
 
 # Past what has been proved, a path soon lacks terms. So it is solved only so much further.
-_ALPHAS_AHEAD, _TERMS_AHEAD = 16, 50
+_ALPHAS_AHEAD, _TERMS_AHEAD = 16, 80
+_GROWTH = 1.35
 _USUAL_ALPHAS = 50
 
 
@@ -55,7 +56,7 @@ def certified(solve: Callable[[Request], Paths], problem: Problem, request: Requ
                 steps = [shortlist.prove(*sample) for sample in samples]
                 samples = [own for own, k in zip(samples, steps, strict=True) if k is not None]
                 done = min(len(sizes) - 1 if k is None else k for k in steps)
-                shortlist.most_terms = max(shortlist.most_terms, 3 * int(sizes[done]) // 2)
+                shortlist.most_terms = max(shortlist.most_terms, int(_GROWTH * sizes[done]))
                 shortlist.n_alphas = max(shortlist.n_alphas, done + 1)
                 if progress is not None:
                     expected = max(_USUAL_ALPHAS, done + _ALPHAS_AHEAD)

@@ -25,6 +25,8 @@ const TILE_LEFTS: usize = 12 * LEFTS_AT_ONCE;
 const TILE_RIGHTS: usize = 85 * RIGHTS_AT_ONCE;
 /// A tile with fewer terms than this share of its entries is slower than its terms one by one.
 const LEAST_FILL: f64 = 1.0 / 12.0;
+/// So is a tile with more lefts than this, if it makes about as many halves as it has terms.
+const FEW_LEFTS: usize = 8;
 /// With few tiles, the rows are split as well, towards this many tasks.
 const LEAST_TASKS: usize = 32;
 
@@ -124,7 +126,11 @@ impl Products {
             let mut tile = Tile::around(corner, terms, entries);
             let twin = |left: &Vec<u32>| rights.binary_search(left).ok();
             tile.twins = lefts[tile.lefts.clone()].iter().map_while(twin).collect();
-            if (tile.terms.len() as f64) < LEAST_FILL * tile.area() as f64 {
+            if (tile.terms.len() as f64) < LEAST_FILL * tile.area() as f64
+                || tile.terms.len() < 2 * (tile.lefts.len() + tile.rights.len())
+                    && tile.lefts.len() > FEW_LEFTS
+                    && tile.rights.len() > TILE_LEFTS
+            {
                 scattered.extend(tile.terms);
             } else {
                 tiles.push(tile);

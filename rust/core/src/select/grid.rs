@@ -18,6 +18,8 @@ const SATURATION: f64 = 1e-3;
 const COSTLY_SIZE: usize = 150;
 /// A loss is still falling if the last so many steps have gained this share of it.
 const FALL: (usize, f64) = (8, 1e-4);
+/// The same for a large model among generated terms, where each few steps take a scan of all.
+const SHORT_FALL: (usize, f64) = (3, 1e-4);
 const SCOUTS_STEP: f64 = 0.7;
 /// Scouts report a loss that has turned down by the first share, to within the second of the best.
 const PROMISING: (f64, f64) = (0.01, 0.1);
@@ -100,7 +102,7 @@ impl AutomaticGrid {
 
     /// The grid may end after each so many alphas.
     pub fn stride(&self) -> usize {
-        if self.has_near_copies { 1 } else { STRIDE }
+        if self.has_near_copies || self.is_shortlist { 1 } else { STRIDE }
     }
 
     /// Every alpha that the grid may come to. A non-convex fit gets the steps of its warm starts.
@@ -138,6 +140,9 @@ impl AutomaticGrid {
             let has_risen = losses[count - 1] > CLEAR_RISE * losses[best] && best + 2 < count;
             let goes_on = !has_risen && is_falling(&losses, (patience.1, patience.2));
             return if goes_on { Verdict::Continue } else { Verdict::Complete };
+        }
+        if self.is_shortlist && size >= COSTLY_SIZE && !is_falling(&losses, SHORT_FALL) {
+            return Verdict::Complete;
         }
         if alpha > goal || is_falling(&losses, FALL) {
             return Verdict::Continue;
