@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from riata.baselines.cells import Sample, check_empty, distinct_rows, read_rows, report_empty
+from riata.baselines.cells import CellRows, check_empty, distinct_rows, read_rows, report_empty
 from riata.inputs import Table
 from riata.inputs.levels import Level, match_levels, plain_levels
 from riata.inputs.values import Kind
@@ -44,12 +44,8 @@ class CellMeans(Regressor):
     ----------
     levels_
         The sorted values of each input.
-    cells_
-        The values that make up each cell that has rows, in sorted order.
     counts_, means_, se_
-        An entry for each of those cells; `se_` is NaN for a single row.
-    n_empty_
-        How many combinations of the levels have no rows.
+        An entry for each of `cells_`; `se_` is NaN for a single row.
 
     References
     ----------
@@ -80,7 +76,7 @@ class CellMeans(Regressor):
             used, place = np.unique(codes[present], return_inverse=True)
             levels.append([found[code] for code in used.tolist()])
             places.append(place)
-        sample = Sample.of(np.column_stack(places).astype(float), y[present], weights[present])
+        sample = CellRows.of(np.column_stack(places).astype(float), y[present], weights[present])
         cells, owners = sample.cells, sample.owners
         scores = sample.weights / cells.weights[owners] * (sample.y - cells.means[owners])
         correction = cells.counts / np.where(cells.counts > 1, cells.counts - 1, np.nan)
@@ -95,12 +91,14 @@ class CellMeans(Regressor):
 
     @property
     def cells_(self) -> list[tuple[Level, ...]]:
+        """The values that make up each cell that has rows, in sorted order."""
         check_is_fitted(self)
         places = self._cells_.points.astype(np.int64).tolist()
         return [tuple(map(list.__getitem__, self.levels_, place)) for place in places]
 
     @property
     def n_empty_(self) -> int:
+        """How many combinations of the levels have no rows."""
         check_is_fitted(self)
         return math.prod(map(len, self.levels_)) - len(self.counts_)
 

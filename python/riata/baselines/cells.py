@@ -32,7 +32,7 @@ class Cells:
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class CellRows:
     """The rows that have weight, and the cell that owns each."""
 
     cells: Cells
@@ -41,7 +41,7 @@ class Sample:
     weights: Floats
 
     @classmethod
-    def of(cls, points: Floats, y: Floats, weights: Floats) -> Sample:
+    def of(cls, points: Floats, y: Floats, weights: Floats) -> CellRows:
         present = weights > 0
         y, weights = y[present], weights[present]
         points, owners = distinct_rows(points[present])

@@ -14,7 +14,7 @@ from scipy.linalg import solve_triangular
 from sklearn.utils.validation import check_is_fitted
 
 from riata import _core
-from riata.baselines.cells import Cells, Sample, check_empty, distinct_rows, report_empty
+from riata.baselines.cells import CellRows, Cells, check_empty, distinct_rows, report_empty
 from riata.baselines.local import LocalAverage, require_rows_to_leave_out, units
 from riata.results.summary import Summary
 from riata.storage import public
@@ -153,7 +153,7 @@ class KernelRegression(LocalAverage):
         results = _core.kernel_means(self.kernel, arrays, leave_out, count_threads(self.n_jobs))
         return [result[np.argsort(rows)] for result in results] if leave_out else results
 
-    def _left_out_errors(self, sample: Sample, widths: Floats) -> Floats:
+    def _left_out_errors(self, sample: CellRows, widths: Floats) -> Floats:
         cells, owners, y = sample.cells, sample.owners, sample.y
         means, masses = (values[owners] for values in self._means(cells, widths))
         errors, own = y - means, cells.weights[owners]
@@ -166,7 +166,7 @@ class KernelRegression(LocalAverage):
             return np.where(np.isnan(errors), from_mean, errors)
         return errors
 
-    def _search(self, sample: Sample) -> tuple[Floats, float]:
+    def _search(self, sample: CellRows) -> tuple[Floats, float]:
         """The best widths in the inputs' own units, by a grid and then a pattern search."""
         require_rows_to_leave_out(len(sample.y), "bandwidth")
         n_cells, size = sample.cells.points.shape

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from riata.baselines.cells import Cells, Sample, read_rows
+from riata.baselines.cells import CellRows, Cells, read_rows
 from riata.basis import TableStatistics, learn
 from riata.inputs import Table
 from riata.models.estimator import Regressor
@@ -20,13 +20,13 @@ class LocalAverage(Regressor):
 
     scale: str | None
 
-    def _read(self, X: Any, y: Any, sample_weight: Any) -> Sample:
+    def _read(self, X: Any, y: Any, sample_weight: Any) -> CellRows:
         self._forget()
         if self.scale is not None:
             require_choice("scale, unless it is None,", self.scale, ("standard", "minmax"))
         table, y, weights = read_rows(X, y, sample_weight)
         self._dictionary_ = learn(None, TableStatistics(table, weights))
-        return Sample.of(self._points(table), y, weights)
+        return CellRows.of(self._points(table), y, weights)
 
     def _store(self, cells: Cells) -> None:
         self._cells_ = cells

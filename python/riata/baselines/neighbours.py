@@ -12,7 +12,7 @@ import numpy as np
 from scipy.spatial import KDTree
 from sklearn.utils.validation import check_is_fitted
 
-from riata.baselines.cells import Cells, Sample, distinct_rows
+from riata.baselines.cells import CellRows, Cells, distinct_rows
 from riata.baselines.local import LocalAverage, require_rows_to_leave_out, units
 from riata.results.summary import Summary
 from riata.storage import public
@@ -108,7 +108,7 @@ class KNN(LocalAverage):
         check_is_fitted(self)
         return self._summary({"Metric": self.metric, "k": self.k_}, {})
 
-    def _search(self, sample: Sample) -> tuple[int, float]:
+    def _search(self, sample: CellRows) -> tuple[int, float]:
         cells, owners, n_rows = sample.cells, sample.owners, len(sample.y)
         require_rows_to_leave_out(n_rows, "k")
         scales = units(cells, self.scale)

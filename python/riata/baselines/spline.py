@@ -15,7 +15,7 @@ from scipy.linalg import solve_triangular
 from scipy.optimize import minimize_scalar
 from sklearn.utils.validation import check_is_fitted
 
-from riata.baselines.cells import Sample, read_rows
+from riata.baselines.cells import CellRows, read_rows
 from riata.models.estimator import Regressor
 from riata.results.summary import Summary
 from riata.storage import public
@@ -77,7 +77,7 @@ class SmoothingSpline(Regressor):
                 f"SmoothingSpline takes one input, but X has {len(inputs)}. For several, use "
                 "SeriesRegression or Ridge with basis=basis.spline()"
             )
-        sample = Sample.of(table.numbers(inputs), y, weights)
+        sample = CellRows.of(table.numbers(inputs), y, weights)
         # Alpha has the units of the input cubed.
         require_magnitude(sample.cells.points, "The input of a smoothing spline", 70)
         smoother = _Smoother(sample)
@@ -111,7 +111,7 @@ class SmoothingSpline(Regressor):
 class _Smoother:
     """The fit at every alpha."""
 
-    def __init__(self, sample: Sample) -> None:
+    def __init__(self, sample: CellRows) -> None:
         cells = sample.cells
         x, shares = cells.points[:, 0], cells.weights / cells.weights.sum()
         self.sample, self.knots = sample, _knots(x)

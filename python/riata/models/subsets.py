@@ -34,8 +34,12 @@ class SubsetModel(LinearModel):
         The terms. None is the columns, with text and categorical ones as indicators.
     keep : columns, basis or None
         Terms that are always in.
-    missing, extrapolate, feature_names
-        As for `Lasso`.
+    missing : "impute", "error" or "drop"
+        What to do about holes, as for `Lasso`.
+    extrapolate : float or None
+        How far curved terms may go beyond their training range, as for `Lasso`.
+    feature_names : list of str or None
+        Names for the columns of an array.
     fit_intercept : bool
         Fit an intercept.
     progress : "auto" or bool
@@ -105,7 +109,12 @@ class SubsetModel(LinearModel):
 @public
 @dataclass(eq=False, repr=False, kw_only=True)
 class Stepwise(SubsetModel):
-    """Adds, at each step, the term that lowers the residual sum of squares most.
+    r"""Adds, at each step, the term that lowers the residual sum of squares most.
+
+    With the residuals :math:`e`, and :math:`u_j` as the part of term j that the terms already in
+    the model do not explain, the next term is the one that maximises
+
+    .. math:: \frac{(u_j^\top e)^2}{u_j^\top u_j}.
 
     Parameters
     ----------
