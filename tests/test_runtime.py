@@ -124,7 +124,7 @@ def test_under_a_memory_cap_large_problems_are_refused_and_the_next_fit_works():
         square, two = basis.polynomial(2), {"n_jobs": 2}
         cases = [
             (Lasso(basis=basis.polynomial(5), **two), wide),
-            (Lasso(basis=basis.polynomial(3), **two), wide),
+            (GroupLasso(basis=basis.polynomial(3), **two), wide),
             (Lasso(CV("loo"), basis=basis.polynomial(3, range(250)), **two), wide),
             (LogisticLasso(basis=basis.polynomial(3, range(250)), **two), wide),
             (Lasso(0, basis=square, **two), tall),

@@ -85,6 +85,8 @@ class Design:
         """`[v @ (Z - shifts) ** (1 + squared) for v in vectors]`; if `rough`, to 5 digits."""
     def group_squares(self, vector: Floats, groups: Codes) -> Floats:
         """`sum((vector[g] @ (Z - shifts)[g]) ** 2 for g in groups)`, given each row's group."""
+    def add_curves(self, curves: Sequence[tuple[Floats, Floats]], out: Floats) -> None:
+        """Add a piecewise polynomial of each term, given by its breaks and coefficients."""
     def predict(self, predictors: Variables, out: Floats) -> None:
         """Add the terms' part of each predictor to `out`, and hold the sums within their limits."""
 

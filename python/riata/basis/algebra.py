@@ -69,7 +69,7 @@ class Algebra:
         tables, last = [singles(inputs)], np.arange(len(inputs))
         degrees = range(2, degree + 1)
         counts = {own: count_monomials(len(inputs), own, repeats) for own in degrees}
-        if self._generates(sum(counts.values()), min_count, tables[0]):
+        if self._generates(len(inputs) + sum(counts.values()), min_count, tables[0]):
             self.families += [Family(tables[0], tables[0], k, repeats) for k in counts if counts[k]]
             return tables[0]
         self._require_polynomial(inputs, degree, repeats, min_count)

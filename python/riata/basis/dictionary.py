@@ -100,7 +100,7 @@ class Dictionary:
     """Whether rare products were left out, so that the terms cannot be listed without the data."""
     means: Mapping[int, float] | None = None
     """For holes in new rows: the means of the numeric columns in use. None refuses such holes."""
-    families: Sequence[Family] = ()
+    families: tuple[Family, ...] = ()
     """Further terms, which are not listed. Their numbers follow those of `terms`."""
 
     @property
@@ -262,7 +262,7 @@ class Dictionary:
             else:
                 dictionary = _expand(recipes, Algebra(atoms, None))
             families = [Family.from_state(own, atoms.count) for own in state.get("families", ())]
-            dictionary = replace(dictionary, families=families)
+            dictionary = replace(dictionary, families=tuple(families))
             if "means" in state:
                 means = {int(column): float(mean) for column, mean in state["means"]}
                 dictionary = replace(dictionary, means=means)
@@ -318,7 +318,7 @@ def _expand(recipes: Sequence[Basis], algebra: Algebra) -> Dictionary:
         terms = stack([terms, wanted[absent]])
     states = [recipe.to_state() for recipe in recipes]
     numeric, pruned = _numeric(recipes, atoms), algebra.pruned or bool(algebra.families)
-    return Dictionary(states, atoms, terms, kept, numeric, pruned, families=algebra.families)
+    return Dictionary(states, atoms, terms, kept, numeric, pruned, families=tuple(algebra.families))
 
 
 def _numeric(recipes: Sequence[Basis], atoms: Atoms) -> Ints:

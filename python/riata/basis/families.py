@@ -12,7 +12,7 @@ import numpy as np
 
 from riata.basis.atoms import Terms
 from riata.basis.terms import ranges, require_terms, singles, stack
-from riata.support.limits import TooLargeError
+from riata.support.limits import TooLargeError, format_bytes
 from riata.support.types import Ints
 
 # A polynomial, or a product of bases, is generated if it has more terms than this.
@@ -92,8 +92,8 @@ def count_monomials(n_atoms: int, degree: int, repeats: bool) -> int:
 def require_generated(count: int) -> None:
     if count > MOST_GENERATED:
         raise TooLargeError(
-            f"A basis of {count:,} terms is past the limit of {MOST_GENERATED:,}: lower the "
-            "degree or use fewer columns"
+            f"A basis of {count:,} terms is past the limit of {MOST_GENERATED:,}. One number for "
+            f"each would take {format_bytes(8 * count)}: lower the degree or use fewer columns"
         )
 
 

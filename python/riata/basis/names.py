@@ -22,20 +22,36 @@ _POWER = re.compile(r"(.*)\^([1-9][0-9]{0,3})", re.DOTALL)
 
 def factor_powers(atoms: Atoms, terms: Terms) -> list[list[tuple[int, int]]]:
     """Each term's atoms with their powers, in the order of the columns."""
-    order = np.lexsort((-terms, atoms.column[terms]), axis=1)
     return [
         [(atom, len(list(run))) for atom, run in groupby(row) if atom >= 0]
-        for row in np.take_along_axis(terms, order, axis=1).tolist()
+        for row in _in_order(atoms, terms).tolist()
     ]
 
 
 def term_names(atoms: Atoms, terms: Terms) -> list[str]:
     """The name of each term."""
-    name_of = _atom_names(atoms, atoms.used(terms).tolist())
-    return [
-        "*".join(name_of[atom] + f"^{power}" * (power > 1) for atom, power in factors)
-        for factors in factor_powers(atoms, terms)
-    ]
+    used, ordered = atoms.used(terms), _in_order(atoms, terms)
+    name_of, names = (
+        np.full(atoms.count + 1, "", dtype=object),
+        np.full(len(terms), "", dtype=object),
+    )
+    name_of[used] = list(_atom_names(atoms, used.tolist()).values())
+    powers, following = np.ones(len(terms), dtype=np.int64), np.roll(ordered, -1, axis=1)
+    following[:, -1] = -1
+    exponents = np.array(["", "", *(f"^{k}" for k in range(2, terms.shape[1] + 1))], dtype=object)
+    for own, after in zip(ordered.T, following.T, strict=True):
+        ends = np.flatnonzero((own >= 0) & (own != after))
+        names[ends] += name_of[own[ends]]
+        raised, inner = ends[powers[ends] > 1], ends[after[ends] >= 0]
+        names[raised] += exponents[powers[raised]]
+        names[inner] += "*"
+        powers = np.where((own >= 0) & (own == after), powers + 1, 1)
+    return list(names.tolist())
+
+
+def _in_order(atoms: Atoms, terms: Terms) -> Terms:
+    """Each term's atoms in the order of the columns, after any padding."""
+    return np.take_along_axis(terms, np.lexsort((-terms, atoms.column[terms]), axis=1), axis=1)
 
 
 def parse_names(atoms: Atoms, known: Terms, names: Sequence[str]) -> Terms:

@@ -51,7 +51,9 @@ class TermList:
 
     def growths(self) -> Ints:
         """For each term: 0 if it is an indicator, 1 if it is straight, and more if it is curved."""
-        growths = np.append(np.concatenate([d.atoms.growths[:-1] for _, d in self.sources]), 0)
+        growths = np.append(
+            np.concatenate([d.atoms.growths[:-1] for _, d in self.sources]), np.int64(0)
+        )
         return np.asarray(sum(growths[atoms] for atoms in self.table.T))
 
     @cached_property

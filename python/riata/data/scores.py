@@ -17,7 +17,14 @@ from typing import TypeAlias
 
 import numpy as np
 
-from riata.data.clusters import column_squares, is_nested, moving_sums, sum_squares, summing
+from riata.data.clusters import (
+    column_squares,
+    is_nested,
+    moving_sums,
+    outer_square,
+    sum_squares,
+    summing,
+)
 from riata.data.covariances import SPANNED
 from riata.data.dependence import Dependence
 from riata.data.labels import Labels
@@ -40,6 +47,8 @@ _CELLS_AT_ONCE = 1 << 19
 _MOST_TOTALS = 1 << 23
 # With so many kept terms, one Gram matrix costs less than a scan for each.
 _TERMS_PER_KEPT = 16
+# With so many rows or clusters for each term, a simulation draws by term, if it has the room.
+_UNITS_PER_TERM, _MOST_SCORES = 16, 1 << 26
 
 
 class Partialled:
@@ -154,7 +163,13 @@ class Partialled:
         return squares - 2 * np.einsum("kj,kj->j", slopes, crosses) + explained, parts + explained
 
     def maxima(
-        self, multiplier: Multiplier, dependence: Dependence, draw: Draw, n_draws: int, among: Bools
+        self,
+        multiplier: Multiplier,
+        dependence: Dependence,
+        draw: Draw,
+        n_draws: int,
+        among: Bools,
+        is_normal: bool = True,
     ) -> Floats:
         """The largest standardised score, with each row or cluster times a draw, `n_draws` times.
 
@@ -171,10 +186,22 @@ class Partialled:
         gaps = rows.design.shifts() - problem.scales.centres[: problem.n_terms]
         squares = self._squares(multiplier, clusters, lags)
         inverse = 1 / np.sqrt(np.where(among & (squares > 0), squares, np.inf))
+        n_units = int(has_weight.sum())
+        is_narrow = _UNITS_PER_TERM * problem.n_terms <= min(n_units, _UNITS_PER_TERM * n_draws)
+        if is_normal and is_narrow and len(vector) * problem.n_terms <= _MOST_SCORES:
+            # The sums are then normal too, and few enough to be drawn from their covariances.
+            terms = problem.centred(Variables.of(np.arange(problem.n_terms)))
+            scores = np.hstack(list(_scores(terms, self._basis, self._slopes, multiplier, rows)))
+            covariances = sum_squares(
+                problem, lambda _: [scores * inverse], outer_square, clusters, lags
+            )
+            values, vectors = np.linalg.eigh(covariances)
+            root = vectors * np.sqrt(values.clip(0)) @ vectors.T
+            return np.asarray(np.abs(draw((n_draws, len(root))) @ root).max(axis=1))
         step = max(1, _CELLS_AT_ONCE // max(len(vector), problem.n_terms))
         maxima = []
         for start in range(0, n_draws, step):
-            draws = draw((min(step, n_draws - start), int(has_weight.sum()) + lags))
+            draws = draw((min(step, n_draws - start), n_units + lags))
             draws = moving_sums(draws.T, lags).T if lags else draws
             draws = problem.absorb(np.multiply(draws[:, owners], vector, order="C"))
             sums = np.array(rows.design.scan(list(draws))) + draws.sum(axis=1)[:, None] * gaps

@@ -142,7 +142,12 @@ class Shortlist:
         likely = np.flatnonzero(scores > (_POSSIBLE if is_generous else _LIKELY))
         order = np.lexsort((-scores[likely], now[likely] <= _LIKELY))
         likely = likely[
-            order[: max(_LISTED_AT_ONCE * (1 + 3 * is_alone), min(np.sum(now > _LIKELY), len(measure.rows)))]
+            order[
+                : max(
+                    _LISTED_AT_ONCE * (1 + 3 * is_alone),
+                    min(np.sum(now > _LIKELY), len(measure.rows)),
+                )
+            ]
         ]
         self._list(leaders[likely])
         gradients[likely] = 0

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from riata.basis import Dictionary
+from riata.basis.curves import add_splines
 from riata.basis.design import build_design
-from riata.data import Problem
+from riata.data import Problem, Variables
 from riata.inputs import Table, Vector, read_data, read_table
 from riata.inputs.levels import as_objects, match_levels, plain_level
 from riata.inputs.product import finite_product
@@ -340,19 +341,22 @@ class Fitted:
 
     def _sum_of_terms(self, table: Table, index: int, effects: Floats | float) -> Floats:
         """With the intercept and the fixed effects, and within the limits."""
-        predictor = self.path.predictor(index)
-        terms, out = (
-            predictor.terms,
+        predictor, atoms = self.path.predictor(index), self.dictionary.atoms
+        terms, limits = self.dictionary.rows(predictor.terms), self.limits_of(predictor.terms)
+        coefs, out = (
+            predictor.matrix,
             np.full((table.n_rows, *self.shape), self.path.intercepts[index]),
         )
-        design = build_design([(table, self.dictionary.atoms)], self.dictionary.rows(terms))
+        if not self.shape:
+            left = ~add_splines(table, atoms, terms, coefs[:, 0], limits, out)
+            terms, coefs, limits = terms[left], coefs[left], limits[left]
+        design = build_design([(table, atoms)], terms)
         design.use_threads(table.threads)
-        limits = self.limits_of(terms)
-        own = replace(
-            predictor, terms=np.arange(len(terms)), limits=limits, sum_limits=self.sum_limits
-        )
+        own = Variables(np.arange(len(terms)), coefs, predictor.constants, limits=limits)
         out += effects
-        design.predict(own, out.reshape(table.n_rows, len(predictor)))
+        design.predict(
+            replace(own, sum_limits=self.sum_limits), out.reshape(table.n_rows, len(own))
+        )
         return out
 
 

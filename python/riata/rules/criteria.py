@@ -19,6 +19,7 @@ import numpy as np
 from scipy.special import betainc, gammaln
 
 from riata.data import Problem, derivatives
+from riata.data.large_factor import LargeFactor, find_levels
 from riata.results.curves import CriterionCurve
 from riata.results.path import Path
 from riata.rules.rule import Rule, Selection, Solver
@@ -150,6 +151,8 @@ def _degrees_of_freedom(problem: Problem, request: Request, path: Path) -> Float
     """The free coefficients, which the solver keeps independent, less what curvature shrinks."""
     used, factors = path.used_terms(), request.factors_of(problem.n_coefs)
     own, dof = problem.restricted(used), np.zeros(len(path.alphas))
+    is_level = find_levels(own) if _is_curved(request) else None
+    factor = None if is_level is None else LargeFactor.of(own, is_level)
     for index, alpha in enumerate(path.alphas):
         terms, coefs = path.row(index)
         if request.bounds is not None:
@@ -162,16 +165,19 @@ def _degrees_of_freedom(problem: Problem, request: Request, path: Path) -> Float
         )
         if not (_is_curved(request) and len(terms)):
             continue
-        places, predictor = problem.coefs_of(used).searchsorted(terms), path.predictor(index)
-        predictor = replace(predictor, terms=used.searchsorted(predictor.terms))
-        hessian = derivatives.hessian(own, places, predictor)
+        places = problem.coefs_of(used).searchsorted(terms)
         scales = own.term_deviations[places % len(used)]
-        units = request.units(scales)
-        hessian = hessian / scales / scales[:, None]
         stretches = 1 if request.ridge_factors is None else request.ridge_factors[terms]
-        units = units * stretches
+        units = request.units(scales) * stretches
         ridges = request.penalty.curvature(alpha, factors[terms] / stretches, np.abs(coefs) * units)
         assert ridges is not None
-        ridges = np.maximum(ridges * (units / scales) ** 2, 1e-12 * np.diag(hessian).max())
+        ridges = ridges * (units / scales) ** 2
+        if factor is not None:
+            dof[index] = factor.restricted(places).solve(ridges)[1]
+            continue
+        predictor = path.predictor(index)
+        predictor = replace(predictor, terms=used.searchsorted(predictor.terms))
+        hessian = derivatives.hessian(own, places, predictor) / scales / scales[:, None]
+        ridges = np.maximum(ridges, 1e-12 * np.diag(hessian).max())
         dof[index] = np.trace(np.linalg.solve(hessian + np.diag(ridges), hessian))
     return dof

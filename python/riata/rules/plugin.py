@@ -289,10 +289,14 @@ class _Loop:
         if rule.quantile == "simulated" and spread.loadings[self.is_candidate].any():
             generator, loss = check_random_state(rule.random_state), self.problem.loss
             draw: Draw = generator.standard_normal
+            is_normal = True
             if isinstance(loss, Quantile) and self.noise.is_pivotal:
-                draw = partial(_signs, generator, loss)
+                draw, is_normal = partial(_signs, generator, loss), False
             each = zip(spread.scores, np.split(self.is_candidate, len(spread.scores)), strict=True)
-            maxima = [own.maxima(u, dependence, draw, _DRAWS, among) for (own, u), among in each]
+            maxima = [
+                own.maxima(u, dependence, draw, _DRAWS, among, is_normal)
+                for (own, u), among in each
+            ]
             tail = ndtr(-np.quantile(np.max(maxima, axis=0), 1 - significance))
         dof = dependence.correction()[1] if rule.small_sample else np.inf
         return float(rule.c * upper_quantile(tail, dof))

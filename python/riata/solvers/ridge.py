@@ -7,12 +7,20 @@ from dataclasses import replace
 import numpy as np
 
 from riata.data import Problem
+from riata.data.large_factor import find_levels
 from riata.data.rows import ListedFolds
 from riata.penalties import Ridge
 from riata.results.path import Path
 from riata.solvers.kernel import WeightedRows
 from riata.solvers.request import Fold, Paths, Request
-from riata.solvers.spectra import GRADED, GramRidge, KernelRidge, Spectrum, penalised_variances
+from riata.solvers.spectra import (
+    GRADED,
+    FactorRidge,
+    GramRidge,
+    KernelRidge,
+    Spectrum,
+    penalised_variances,
+)
 from riata.support.threads import blas_threads
 from riata.support.types import Bools, Floats
 
@@ -22,6 +30,8 @@ _LARGEST_DECOMPOSITION = 4000
 
 
 def can_decompose(problem: Problem, request: Request) -> bool:
+    if _levels(problem) is not None:
+        return True
     if min(problem.n_rows, problem.n_terms) > _LARGEST_DECOMPOSITION:
         return False
     if problem.n_terms <= problem.n_rows:
@@ -54,11 +64,20 @@ def solve_ridge(problem: Problem, request: Request) -> Paths:
     return Paths.of(path, _solve_folds(problem, request, path.alphas))
 
 
+def _levels(problem: Problem) -> Bools | None:
+    """Those of a large factor, unless the shortcut for leaving one out needs eigenvectors."""
+    return None if problem.leaves_one_out else find_levels(problem)
+
+
 def _work(problem: Problem) -> int:
+    if _levels(problem) is not None:
+        return problem.n_rows
     return min(problem.n_terms, problem.n_rows) ** 2 * problem.n_terms
 
 
 def _spectrum(problem: Problem, request: Request, fold: int | None) -> Spectrum:
+    if (is_level := _levels(problem)) is not None:
+        return FactorRidge(problem.training(fold), is_level, request, fold)
     if problem.n_terms <= problem.n_rows:
         return GramRidge(problem.covariances(fold=fold), request, fold)
     return KernelRidge(problem.training(fold), request, fold)

@@ -1,4 +1,4 @@
-"""Fitted estimators as files that hold only data. docs/saving.md describes the format."""
+"""Fitted estimators as files that hold only data. docs/format.md describes the format."""
 
 import json
 import os

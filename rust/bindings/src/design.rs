@@ -3,8 +3,8 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use numpy::{
-    Element, PyArray1, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2, PyReadwriteArray2,
-    PyUntypedArrayMethods,
+    Element, PyArray1, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2, PyReadwriteArray1,
+    PyReadwriteArray2, PyUntypedArrayMethods,
 };
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -220,6 +220,19 @@ impl Design {
         let parts: Vec<_> = ranges.zip(constants.as_slice()?.iter().copied()).collect();
         let job = || self.inner.mean_sizes((&rows, weights), coefs, &parts);
         Ok(PyArray1::from_vec(py, self.execution(self.n_terms()).run(py, job)?))
+    }
+
+    fn add_curves(
+        &self,
+        py: Python,
+        curves: Vec<(Given, Given)>,
+        mut out: PyReadwriteArray1<f64>,
+    ) -> PyResult<()> {
+        let (mut each, out) = (Vec::new(), out.as_slice_mut()?);
+        for (breaks, coefs) in &curves {
+            each.push(design::Curve { breaks: breaks.as_slice()?, coefs: coefs.as_slice()? });
+        }
+        self.execution(8 * each.len()).run(py, || self.inner.add_curves(&each, out))
     }
 
     fn predict(

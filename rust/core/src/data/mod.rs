@@ -74,6 +74,11 @@ pub trait Data: Send + Sync {
         false
     }
 
+    /// How many gradients of the working set cost as much as one alpha's work on its Hessian.
+    fn gradients_per_newton_step(&self) -> usize {
+        0
+    }
+
     /// Adds slots, and returns their gradient at the present point.
     fn admit(&mut self, terms: &[usize]) -> impl Answer<Vec<f64>>;
 

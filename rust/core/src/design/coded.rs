@@ -8,7 +8,7 @@ use crate::linalg::vector::add_scaled;
 use crate::linalg::vectorised;
 use crate::{Result, runtime};
 
-const MOST_BINS: usize = 256;
+pub(super) const MOST_BINS: usize = 256;
 /// A look-up costs about as much as this many cells of a table.
 const CELLS_PER_ROW: usize = 5;
 
@@ -198,19 +198,25 @@ impl<'a> Surfaces<'a> {
 /// For each value, how many of fewer than 256 sorted `cuts` lie below it.
 pub fn bin_codes(values: &[f64], cuts: &[f64]) -> Result<Vec<u8>> {
     ensure(cuts.len() < MOST_BINS, "a column has at most 256 bins")?;
-    let (mut padded, mut codes) = ([f64::INFINITY; MOST_BINS], vec![0; values.len()]);
-    padded[..cuts.len()].copy_from_slice(cuts);
-    let size = runtime::task_size(8);
+    let (mut codes, size) = (vec![0; values.len()], runtime::task_size(8));
     runtime::map(codes.chunks_mut(size).zip(values.chunks(size)), |(codes, values)| {
-        // Step by step over many values, so that no search waits on its own last step.
-        for (codes, values) in codes.chunks_mut(64).zip(values.chunks(64)) {
-            for step in (0..usize::BITS - cuts.len().leading_zeros()).rev().map(|k| 1_u8 << k) {
-                for (code, &value) in codes.iter_mut().zip(values) {
-                    *code |= step * u8::from(padded[usize::from(*code | (step - 1))] < value);
-                }
-            }
-        }
+        count_below(cuts, values, codes);
         Ok(())
     })?;
     Ok(codes)
+}
+
+/// How many of the sorted cuts lie below each value.
+pub(super) fn count_below(cuts: &[f64], values: &[f64], codes: &mut [u8]) {
+    let mut padded = [f64::INFINITY; MOST_BINS];
+    padded[..cuts.len()].copy_from_slice(cuts);
+    codes.fill(0);
+    // Step by step over many values, so that no search waits on its own last step.
+    for (codes, values) in codes.chunks_mut(64).zip(values.chunks(64)) {
+        for step in (0..usize::BITS - cuts.len().leading_zeros()).rev().map(|k| 1_u8 << k) {
+            for (code, &value) in codes.iter_mut().zip(values) {
+                *code |= step * u8::from(padded[usize::from(*code | (step - 1))] < value);
+            }
+        }
+    }
 }

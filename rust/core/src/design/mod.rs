@@ -4,6 +4,7 @@
 mod atoms;
 mod coded;
 mod column;
+mod curves;
 mod grouped;
 mod halves;
 mod histograms;
@@ -24,6 +25,7 @@ use std::sync::OnceLock;
 pub use atoms::{Atoms, Block, Nonzeros, Order, SparseColumns, Values};
 pub use coded::{CodedColumn, bin_codes};
 pub use column::{Centred, Column, combine, cross, dots};
+pub use curves::Curve;
 pub use limits::{Growth, Limits};
 pub use predict::Term;
 pub use products::ROUGH_ERROR;

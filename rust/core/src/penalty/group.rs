@@ -77,6 +77,13 @@ impl Penalty for Groups {
         self.runs(slots.coordinates).iter().map(of_run).fold(0.0, f64::max)
     }
 
+    fn shrink(&self, slots: Slots, length: f64, targets: &mut [f64]) -> bool {
+        for run in self.runs(slots.coordinates) {
+            shrink(&slots.coordinates[run.clone()], length * slots.alpha, &mut targets[run]);
+        }
+        true
+    }
+
     fn alpha_max(&self, terms: &TermPenalty, _: Slots, _: &[f64], gradient: &[f64]) -> Option<f64> {
         let of_group = |members: &Vec<usize>| {
             let penalised = members.iter().filter(|&&term| terms.is_penalised(term));

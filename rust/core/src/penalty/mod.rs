@@ -53,6 +53,12 @@ pub trait Penalty: Send + Sync {
     /// The worst violation among the slots.
     fn violation(&self, slots: Slots, coefs: &[f64], gradient: &[f64]) -> f64;
 
+    /// Moves `targets` to the minimum of half their squared distance plus `length` times the
+    /// penalty. Returns whether it can.
+    fn shrink(&self, _: Slots, _length: f64, _targets: &mut [f64]) -> bool {
+        false
+    }
+
     /// The least alpha at which the null model stands, given its slots, their coefficients, and
     /// the gradient of all terms there. `None` if that follows from each term's own entry.
     fn alpha_max(&self, _: &TermPenalty, _: Slots, _: &[f64], _: &[f64]) -> Option<f64> {

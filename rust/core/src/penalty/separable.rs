@@ -50,6 +50,13 @@ impl Penalty for Shape {
         Model::new(*self, slots).violation(coefs, gradient)
     }
 
+    fn shrink(&self, slots: Slots, length: f64, targets: &mut [f64]) -> bool {
+        for (target, own) in targets.iter_mut().zip(slots.coordinates) {
+            *target = Shape::shrink(*self, own, slots.alpha, *target, length.recip());
+        }
+        true
+    }
+
     fn minimiser(&self) -> Box<dyn Minimiser> {
         let (factor, ridges, start, stale_steps) = Default::default();
         Box::new(Newton {

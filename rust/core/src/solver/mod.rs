@@ -9,6 +9,7 @@ mod null_model;
 mod path;
 mod refit;
 mod root;
+mod spectral;
 mod working_set;
 
 pub use null_model::Separation;

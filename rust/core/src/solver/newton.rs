@@ -12,7 +12,7 @@ use crate::linalg::Gram;
 use crate::linalg::vector::{dot, update};
 use crate::penalty::{Shape, Slots, Task, Ties};
 
-const MOST_HALVINGS: usize = 40;
+pub(super) const MOST_HALVINGS: usize = 40;
 /// After this many sweeps and steps on the Hessian, the data is consulted again.
 const UNCHECKED_STEPS: usize = 100;
 /// A new Hessian costs about as much as a step for each so many slots.
@@ -51,6 +51,7 @@ impl<D: Data> WorkingSet<'_, D> {
             && self.penalty.options.neighbourhoods.is_none()
             && !matches!(shape, Shape::Lava { .. })
             && (is_quadratic || shape.is_convex());
+        let may_descend = shape.is_convex() && self.penalty.options.neighbourhoods.is_none();
         let mut violation = if is_quadratic { f64::INFINITY } else { self.violation(data) };
         if !is_quadratic && !shape.is_convex() {
             // Which local minimum is reached must not depend on how stale the Hessian is.
@@ -67,6 +68,8 @@ impl<D: Data> WorkingSet<'_, D> {
                 self.move_to(data, self.coefs.clone()).await?;
                 violation = self.violation(data);
             } else if may_sweep && self.step_by_sweeps(data).await? {
+                violation = self.violation(data);
+            } else if may_descend && !self.is_rough && self.solve_by_gradients(data).await? {
                 violation = self.violation(data);
             } else if is_quadratic {
                 violation = self.exact_step(data).await?;
@@ -216,7 +219,12 @@ impl<D: Data> WorkingSet<'_, D> {
 
     /// Moves to `coefs` if that lowers the objective, or else tries half as far, up to `halvings`
     /// times. Returns whether it went all the way.
-    async fn search(&mut self, data: &mut D, mut coefs: Vec<f64>, halvings: usize) -> Result<bool> {
+    pub(super) async fn search(
+        &mut self,
+        data: &mut D,
+        mut coefs: Vec<f64>,
+        halvings: usize,
+    ) -> Result<bool> {
         let penalty = self.penalty_at(&self.coefs);
         // Near the minimum a true gain is lost in the rounding of the loss, which cancels.
         let sample = data.standardisation();

@@ -249,6 +249,10 @@ impl Data for InMemory<'_> {
         self.is_rough
     }
 
+    fn gradients_per_newton_step(&self) -> usize {
+        self.work.gradients_per_newton_step(self.residual.len())
+    }
+
     async fn admit(&mut self, terms: &[usize]) -> Result<Vec<f64>> {
         let (first, design, weighting) = (self.terms.len(), self.block.design, &self.weighting);
         let own = terms.iter().filter(|&&term| term < self.standardisation.inverse_scales.len());

@@ -11,6 +11,8 @@ use crate::runtime::queue::Queue;
 
 /// Below this many terms, covariance updates are cheap whatever the columns.
 const SMALL_WORKING_SET: usize = 96;
+/// So many dense columns do not slow residual updates much.
+const FEW_DENSE: usize = 8;
 /// Past this many, a batch's Gram matrices and factors would take over 2 GB.
 const LARGEST_GRAM_ENTRIES: usize = 1 << 28;
 
@@ -23,6 +25,13 @@ pub struct Work {
 }
 
 impl Work {
+    /// Only sparse columns are taken to be nearly orthogonal.
+    pub fn gradients_per_newton_step(self, n_rows: usize) -> usize {
+        let is_sparse = self.dense <= n_rows * (FEW_DENSE + self.size / 50);
+        let gradient = self.dense / 2 + 3 * self.sparse + 4 * n_rows + 30 * self.size;
+        usize::from(is_sparse) * 3 * self.size * self.size / gradient
+    }
+
     pub fn add(&mut self, column: &Centred) {
         self.size += 1;
         *(if column.is_sparse() { &mut self.sparse } else { &mut self.dense }) += column.length();
@@ -149,7 +158,8 @@ impl<'a> Passes<'a> {
         let lane_bytes = if n_seats > 1 { 64 } else { 8 } * self.design.n_rows();
         let per_nonzero = if lane_bytes > 1 << 22 { 5.0 } else { 1.5 };
         // Until it has been seen, dense columns are taken to be far more alike than sparse ones.
-        let sweeps = choice.recent_sweeps.unwrap_or(if dense > sparse { 50.0 } else { 8.0 });
+        let is_dense = dense > sparse.max((FEW_DENSE * self.design.n_rows()) as f64);
+        let sweeps = choice.recent_sweeps.unwrap_or(if is_dense { 50.0 } else { 8.0 });
         let residual = (sweeps + 3.0) * (per_nonzero * (dense + sparse) + 20.0 * size as f64);
         size * size * n_seats > LARGEST_GRAM_ENTRIES
             || residual < covariance * if is_sweeping { 2.0 } else { 1.0 }
