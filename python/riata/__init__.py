@@ -17,12 +17,13 @@ from riata.models.penalty_plot import plot_constraints, plot_penalties
 from riata.models.structured import FusedLasso, GroupLasso
 from riata.models.subsets import BestSubset, Stepwise
 from riata.results.comparison import table
-from riata.rules import CV, IC, SIS, PlugIn
+from riata.rules import ALO, CV, IC, SIS, PlugIn
 from riata.rules.budget import Budget
 
 __version__ = _metadata.version("riata")
 
 __all__ = [
+    "ALO",
     "CV",
     "IC",
     "KNN",

@@ -11,6 +11,7 @@ from riata.data.derivatives import Model
 from riata.data.problem import Facts
 from riata.data.rows import Rows, Split
 from riata.losses import Loss
+from riata.rules.leave_one_out import Slots
 from riata.solvers import Request
 from riata.support.progress import Progress
 from riata.support.types import Bools, Codes, Floats, Ints
@@ -33,6 +34,7 @@ __all__ = [
     "has_memory",
     "inverse_link",
     "kernel_means",
+    "leave_one_out",
     "multiply",
     "non_finite_columns",
     "pivoted_cholesky",
@@ -164,6 +166,15 @@ def stepwise_paths(
     progress: Progress | None,
 ) -> dict[str, Any]:
     """As `fit_paths`, over sizes. `costs` are what a criterion adds to `n log(MSE)` at each."""
+
+def leave_one_out(
+    block: Block, slots: Slots, most_drift: float, least_slack: float
+) -> tuple[Floats, Floats]:
+    """At each alpha, the approximate left-out mean deviance, and the sum of the leverages.
+
+    The Hessian is factored afresh once it has changed by `most_drift` over the root of the mean
+    leverage. A row whose own is within `least_slack` of 1 keeps its last prediction.
+    """
 
 def inverse_link(loss: Loss, predictor: Floats) -> Floats: ...
 def has_memory(n_bytes: int) -> bool: ...

@@ -46,7 +46,7 @@ class Penalised(SurvivalModel):
     ----------
     alpha : float, str or rule
         The strength of the penalty, or a way to choose it: `CV`, `PlugIn`, `IC`, or "cv",
-        "plugin", "aic", "aicc", "bic" or "ebic".
+        "alo", "plugin", "aic", "aicc", "bic" or "ebic".
     basis : "auto", riata.basis expression or None
         The terms. None is the columns, with text and categorical ones as indicators. "auto" is a
         curve in each column and a surface over each pair; "cv" then means five folds, or two
@@ -94,7 +94,7 @@ class Penalised(SurvivalModel):
     cv_ : CVCurve
         After cross-validation, the held-out loss at each alpha.
     ic_ : CriterionCurve
-        After a criterion, its value at each alpha.
+        After a criterion or "alo", its value at each alpha.
     loadings_ : array
         After a plug-in rule, each term's loading.
     rows_used_ : array of bool
@@ -243,6 +243,11 @@ class Penalised(SurvivalModel):
         return [request]
 
     def _select(self, rule: Rule, problem: Problem, request: Request) -> Selection:
+        if self.screen is not None and not rule.allows_screening():
+            raise ValueError(
+                f"alpha={self.alpha!r} cannot see that screening has used every row. Use "
+                "alpha='cv', whose folds screen their own rows"
+            )
         requests = self._requests(request, problem)
         for penalty in (own.penalty for own in requests if own.post and not own.penalty.selects):
             raise ValueError(

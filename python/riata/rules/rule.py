@@ -52,6 +52,10 @@ class Rule(BaseEstimator):
         """The setting, if any, for which a stream is to be refused before it is read."""
         return None
 
+    def allows_screening(self) -> bool:
+        """Whether it stays valid if `screen` has picked the terms."""
+        return True
+
 
 def only(requests: Sequence[Request]) -> Request:
     """The one request of a rule that cannot compare several."""

@@ -5,6 +5,7 @@ mod block;
 mod design;
 mod execute;
 mod kernel;
+mod leave_one_out;
 mod matrices;
 mod paths;
 mod source;
@@ -21,6 +22,8 @@ mod _core {
     use crate::execute::{count_cores, has_memory};
     #[pymodule_export]
     use crate::kernel::kernel_means;
+    #[pymodule_export]
+    use crate::leave_one_out::leave_one_out;
     #[pymodule_export]
     use crate::matrices::{cluster_scores, multiply, non_finite_columns, pivoted_cholesky};
     #[pymodule_export]

@@ -1,7 +1,7 @@
 //! Penalised regression over designs that are never stored.
 //!
 //! Each module uses only those listed before it: `error`, `runtime`, `linalg`, `design`, `loss`,
-//! `penalty`, `block`, `data`, `solver`, `select`, `subset`, `kernel`, `leverage`.
+//! `penalty`, `block`, `data`, `solver`, `select`, `subset`, `kernel`, `leverage`, `leave_one_out`.
 
 #![forbid(unsafe_code)]
 
@@ -10,6 +10,7 @@ pub mod data;
 pub mod design;
 pub mod error;
 pub mod kernel;
+pub mod leave_one_out;
 pub mod leverage;
 pub mod linalg;
 pub mod loss;
