@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.metrics import r2_score
 from sklearn.utils import RegressorTags, Tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -78,6 +77,8 @@ class Regressor(Estimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R squared. As in `fit`, `y` and `sample_weight` may name columns of X."""
+        from sklearn.metrics import r2_score
+
         table, vectors = read_data(X, y=y, sample_weight=sample_weight)
         assert vectors["y"] is not None
         weights = read_weights(vectors["sample_weight"], table.n_rows)

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.metrics import r2_score
 
 from riata.basis.automatic import describe_resolution
 from riata.data import Intake, open_data
@@ -277,6 +276,8 @@ class LinearModel(Explained):
 
         It takes whatever `fit` takes.
         """
+        from sklearn.metrics import r2_score
+
         model = self._model
         given = {"y": y, "sample_weight": sample_weight, "clusters": clusters}
         if model.baseline is not None:

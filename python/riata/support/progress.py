@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeAlias
 
-from tqdm import tqdm
-
 from riata.support.checks import require_flag
 
 # Takes the steps that are done, and their total or 0 if that is unknown.
@@ -23,6 +21,8 @@ def progress_bar(progress: object, label: str) -> Iterator[Progress | None]:
     if not (is_watched if is_automatic else require_flag("progress, unless 'auto',", progress)):
         yield None
         return
+    from tqdm import tqdm
+
     delay = _SILENT_SECONDS if is_automatic else 0
     with tqdm(desc=label, unit=" fits", delay=delay, leave=False) as bar:
 
