@@ -27,18 +27,26 @@ _MOST_DRIFT = 0.1
 # Within this of a leverage of 1, a term rests on one row. It would leave with that row, which a
 # Newton step cannot see. Ridge drops no terms, so its only limit is rounding.
 _LEAST_SLACK, _ROUNDING = 0.05, 1e-9
-# The first path ends at this many terms: among steps and ramps, and among others.
-_FIRST_SIZES = 150, 1000
 # With more terms than rows, ridge's first path ends at this share of its largest alpha.
 _FIRST_SPAN = 1e-3
-# The loss is still falling if the last so many steps have gained this share of it.
-_RECENT_STEPS, _LEAST_GAIN = 5, 1e-4
-# The grid then takes so many more steps, or fewer if alpha has fallen to this share.
-_FURTHER_STEPS, _FURTHER_SPAN = 12, 0.3
 # Below this share of the first, an alpha or a loss is lost in rounding.
 _LEAST_SHARE = 1e-13
 # A fit that is near interpolation must win by more than it would with this chance.
 _SIGNIFICANCE = 0.01
+
+
+class _Pace(NamedTuple):
+    """The first path ends at `first_size` terms. It is lengthened by `further_steps` for as long
+    as its last `recent_steps` gain the share `least_gain` of the loss."""
+
+    first_size: int
+    further_steps: int
+    recent_steps: int
+    least_gain: float
+
+
+# Among steps and ramps the grid's steps are long, and each costs about as much as all before it.
+_USUAL, _AMONG_NEAR_COPIES = _Pace(1000, 12, 5, 1e-4), _Pace(300, 4, 1, 1.5e-3)
 
 
 @public
@@ -61,7 +69,9 @@ class ALO(Rule):
     all rows, and `extrapolate` has no part in it.
 
     Near interpolation the estimate rests on few degrees of freedom. So a fit that uses over half
-    of them must win by a margin that grows with its noise; else its value is infinite.
+    of them must win by a margin that grows with its noise; else its value is infinite. Where
+    selected terms are nonzero on only a few rows, as rare words are, the estimate is too high, and
+    so leans to a larger alpha than `CV` would choose.
 
     References
     ----------
@@ -132,41 +142,40 @@ def _scored_path(solve: Solver, problem: Problem, request: Request) -> tuple[Pat
         paths = solve(split(problem, "loo", None), replace(request, penalty=penalties.Ridge()))
         assert paths.path.dof is not None
         return paths.path, pool(paths.fold_losses, paths.fold_weights)[0], paths.path.dof
-    path = _first_path(solve, problem, request)
+    pace = _USUAL if problem.terms.neighbourhoods is None else _AMONG_NEAR_COPIES
+    path = _first_path(solve, problem, request, pace.first_size)
     while True:
         losses, dof = estimate(problem, request, path)
-        if path.saturated[-1] or not _is_falling(
-            path.alphas, losses * _margins(problem, path, dof)
-        ):
+        if not _is_falling(path, losses * _margins(problem, path, dof), pace):
             return path, losses, dof
-        alphas = _extended(path.alphas, _FURTHER_SPAN)[: len(path.alphas) + _FURTHER_STEPS]
-        path = solve(problem, replace(request, alphas=alphas)).path
+        path = solve(problem, replace(request, alphas=_longer(path, pace.further_steps))).path
 
 
-def _first_path(solve: Solver, problem: Problem, request: Request) -> Path:
+def _first_path(solve: Solver, problem: Problem, request: Request, size: int) -> Path:
     """The automatic grid without its costly end, which is seldom needed."""
     if request.penalty.selects:
-        size = min(problem.largest_size, _FIRST_SIZES[problem.terms.neighbourhoods is None])
-        return solve(problem, replace(request, max_terms=size)).path
+        return solve(problem, replace(request, max_terms=min(problem.largest_size, size))).path
     if problem.n_terms < problem.n_rows:
         return solve(problem, request).path
-    start = solve(problem, replace(request, max_terms=0)).path.alphas
-    return solve(problem, replace(request, alphas=_extended(start, _FIRST_SPAN))).path
+    start = solve(problem, replace(request, max_terms=0)).path
+    if len(start.alphas) == 1:
+        return start
+    steps = round(np.log(_FIRST_SPAN) / np.log(start.alphas[1] / start.alphas[0]))
+    return solve(problem, replace(request, alphas=_longer(start, steps))).path
 
 
-def _extended(alphas: Floats, span: float) -> Floats:
-    """A geometric grid, carried on to `span` times its last alpha."""
-    if len(alphas) < 2:
-        return alphas
-    step = alphas[1] / alphas[0]
-    return np.append(alphas, alphas[-1] * step ** np.arange(1, 1 + np.log(span) / np.log(step)))
+def _longer(path: Path, steps: int) -> Floats:
+    """Its geometric grid, with some more steps."""
+    ratio = path.alphas[1] / path.alphas[0]
+    return np.append(path.alphas, path.alphas[-1] * ratio ** np.arange(1, 1 + steps))
 
 
-def _is_falling(alphas: Floats, losses: Floats) -> bool:
-    if min(alphas[-1] - _LEAST_SHARE * alphas[0], losses[-1] - _LEAST_SHARE * losses[0]) <= 0:
+def _is_falling(path: Path, losses: Floats, pace: _Pace) -> bool:
+    is_rounding = any(own[-1] <= _LEAST_SHARE * own[0] for own in (path.alphas, losses))
+    if is_rounding or path.saturated[-1] or len(losses) == 1:
         return False
-    earlier = losses[:-_RECENT_STEPS].min(initial=np.inf)
-    return len(alphas) > 1 and bool(losses.min() < (1 - _LEAST_GAIN) * earlier)
+    earlier = losses[: -pace.recent_steps].min(initial=np.inf)
+    return bool(losses.min() < (1 - pace.least_gain) * earlier)
 
 
 def _margins(problem: Problem, path: Path, dof: Floats) -> Floats:
