@@ -3,30 +3,26 @@
     RIATA_DATA=folder python benches/effects.py [census factors instruments pension]
 
 The folder holds ak80.csv.gz (the 1980 census, from the R package ManyIV) and pension.csv.gz (from
-the R package hdm). Each time is the best of three, but for DoubleML's, which is of one run.
+the R package hdm). Each time is the best in two seconds of runs, after a first one. Memory is the
+process's peak in that first run, with the data.
 """
 
-import os
-import resource
 import sys
-import timeit
 import warnings
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from harness import timed, weighed
 from riata import DoubleLasso, IVLasso, TreatmentEffect, basis
+from workloads import local
 
 
-def read(name: str) -> pd.DataFrame:
-    return pd.read_csv(Path(os.environ["RIATA_DATA"]) / f"{name}.csv.gz")
-
-
-def report(name: str, fit, repeat: int = 3) -> None:
-    results = []
-    seconds = min(timeit.repeat(lambda: results.append(fit()), number=1, repeat=repeat))
-    print(f"  {name:10}{seconds:8.2f} s   {np.round(np.ravel(results[-1]), 5)}", flush=True)
+def report(name: str, fit) -> None:
+    peak, (seconds, result) = weighed(fit)[0].peak, timed(fit, 2)
+    print(
+        f"  {name:10}{seconds:8.2f} s {peak:6,.0f} MB {np.round(np.ravel(result), 5)}", flush=True
+    )
 
 
 def ours(model, *arguments, **roles) -> list:
@@ -41,7 +37,7 @@ def pyfixest(formula: str, data: pd.DataFrame, name: str, vcov) -> list:
 
 
 def census() -> None:
-    data = read("ak80")[["lwage", "education", "qob", "yob", "sob"]]
+    data = local("ak80")[["lwage", "education", "qob", "yob", "sob"]]
     model = IVLasso(alpha=0, basis=basis.categorical(["yob", "sob"]))
     report("riata", partial(ours, model, data, "lwage", treatment="education", instruments="qob"))
     formula = "lwage ~ 1 | yob + sob | education ~ qob"
@@ -62,13 +58,12 @@ def factors() -> None:
 
 
 def instruments() -> None:
-    data = read("ak80")[["lwage", "education", "qob", "yob", "sob"]]
+    data = local("ak80")[["lwage", "education", "qob", "yob", "sob"]]
     controls = basis.categorical(["yob", "sob"])
     model = IVLasso("instruments", basis=controls)
     model.set_params(instrument_basis=basis.categorical("qob") * controls)
     roles = {"treatment": "education", "instruments": data[["qob", "yob", "sob"]]}
     report("riata", partial(ours, model, data.drop(columns="qob"), "lwage", **roles))
-    print(f"  peak {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10} MB, with the data")
 
 
 def pension() -> None:
@@ -76,13 +71,13 @@ def pension() -> None:
     from sklearn.linear_model import LassoCV, LogisticRegressionCV
     from sklearn.preprocessing import scale
 
-    data, terms = read("pension"), basis.polynomial(2)
+    data, terms = local("pension"), basis.polynomial(2)
     X = data[["age", "inc", "educ", "fsize", "marr", "twoearn", "db", "pira", "hown"]]
     model = TreatmentEffect(basis=terms)
     report("riata", partial(ours, model, X, data.net_tfa, treatment=data.e401))
     stored = DoubleMLData.from_arrays(scale(terms.fit_transform(X)), data.net_tfa, data.e401)
     peer = DoubleMLIRM(stored, LassoCV(), LogisticRegressionCV(penalty="l1", solver="liblinear"))
-    report("DoubleML", lambda: [peer.fit(n_jobs_cv=2).coef, peer.se], 1)
+    report("DoubleML", lambda: [peer.fit(n_jobs_cv=2).coef, peer.se])
 
 
 if __name__ == "__main__":

@@ -4,13 +4,10 @@ Each function takes standardised X, y and falling alphas, and returns the coeffi
 terms, and the intercepts. Libraries are imported on use, and run at their default tolerances.
 """
 
-import os
-import subprocess
-import tempfile
 from itertools import combinations
-from pathlib import Path
 
 import numpy as np
+from r_peers import run_in_r
 
 GROUP_SIZE = 5
 
@@ -142,33 +139,7 @@ def every_subset(X, y, sizes):
     return centred(coefs, y)
 
 
-GLMNET = """
-suppressMessages(library(glmnet))
-given <- commandArgs(TRUE)
-read <- function(name) {
-  path <- file.path(given[1], name)
-  readBin(path, "double", file.size(path) / 8)
-}
-y <- read("y"); X <- matrix(read("X"), length(y)); alphas <- read("alphas"); folds <- read("folds")
-seconds <- Inf
-for (run in 1:3) {
-  start <- Sys.time()
-  fit <- cv.glmnet(X, y, family = given[2], alpha = as.numeric(given[3]), lambda = alphas,
-                   foldid = folds + 1)
-  seconds <- min(seconds, as.numeric(Sys.time() - start, units = "secs"))
-  if (seconds > 1) break
-}
-cat(seconds, min(fit$cvm))
-"""
-
-
 def glmnet_cv(X, y, alphas, folds, family="gaussian", l1_ratio=1.0):
-    """The seconds that R's cv.glmnet takes, by its own clock, and its least held-out loss."""
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        for file, values in {"X": X.T, "y": y, "alphas": alphas, "folds": folds}.items():
-            values.astype(np.float64).tofile(folder / file)
-        (folder / "cv.R").write_text(GLMNET)
-        program = os.environ.get("RSCRIPT", "Rscript")
-        command = [program, folder / "cv.R", folder, family, str(l1_ratio)]
-        return tuple(map(float, subprocess.check_output(command, text=True).split()))
+    """The seconds that cv.glmnet takes, and its least held-out loss."""
+    found = run_in_r(family, X, y, alphas=alphas, folds=folds, l1_ratio=l1_ratio)
+    return found["seconds"][0], found["losses"].min()

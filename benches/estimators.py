@@ -3,25 +3,23 @@
     python benches/estimators.py [--also PYTHON] [--size small|large] [--verbose] [CASE ...]
 
 Everyone gets the same data, five folds and grid, standardises within each fold, and fits all rows
-too. Times are the best in half a second of runs, after a warm-up. "Loss gap" is riata's least
+too. Times are the best in a second of runs, after a warm-up. "Loss gap" is riata's least
 held-out loss over the peer's, less 1. Peers that are not installed are skipped; `--also` names a
 second Python to look for them in, and the variable RSCRIPT names R's Rscript.
 """
 
 import argparse
 import json
-import os
-import shutil
 import subprocess
 import sys
-import time
 import warnings
 from dataclasses import dataclass, field
 from functools import partial
-from importlib.util import find_spec
 
 import estimator_peers as peers
 import numpy as np
+from harness import is_installed, print_header, print_row, timed
+from inputs import correlated
 
 N_FOLDS, N_ALPHAS = 5, 50
 SIZES = {"small": (300, 50), "large": (600, 4000)}
@@ -114,9 +112,7 @@ def simulate(name, size):
     """Neighbouring terms correlate, and ten of them matter. Returns X, y, alphas and folds."""
     case, rng = CASES[name], np.random.default_rng(0)
     n, p = case.sizes[size]
-    X = rng.standard_normal((n, p))
-    for term in range(1, p):
-        X[:, term] = 0.5 * X[:, term - 1] + np.sqrt(0.75) * X[:, term]
+    X = correlated(rng, n, p, 0.5)
     signal = X[:, :10] @ np.repeat([1.0, -0.6], 5)
     signal /= signal.std()
     if case.family == "binomial":
@@ -165,20 +161,8 @@ def sklearn_leave_one_out(X, y, alphas, folds):
     return -RidgeCV((len(y) - 1) * alphas).fit(standardise(X, X), y).best_score_
 
 
-def timed(run):
-    """The least seconds, and the result."""
-    times = []
-    while len(times) < 100 and sum(times) < (1.5 if len(times) < 2 else 0.5):
-        start = time.perf_counter()
-        result = run()
-        times.append(time.perf_counter() - start)
-    return min(times), float(result)
-
-
-def is_installed(peer):
-    if peer == "glmnet":
-        return shutil.which(os.environ.get("RSCRIPT", "Rscript")) is not None
-    return find_spec(peer.split()[0]) is not None
+def has_library(peer):
+    return is_installed(peer.split()[0])
 
 
 def time_peer(name, size, peer, alphas):
@@ -212,7 +196,7 @@ def time_peers(name, size, alphas, also):
     """Each peer's seconds and loss."""
     # glum is built for more rows than terms. On the large problems it would take most of the run.
     wanted = [peer for peer in CASES[name].peers if (peer, size) != ("glum", "large")]
-    here = list(filter(is_installed, wanted))
+    here = list(filter(has_library, wanted))
     results = {peer: time_peer(name, size, peer, alphas) for peer in here}
     if also and (missing := [peer for peer in wanted if peer not in here]):
         task = json.dumps([name, size, missing, alphas.tolist()])
@@ -231,16 +215,14 @@ def main():
     options = parser.parse_args()
     if options.task:
         name, size, wanted, alphas = json.loads(options.task)
-        found = filter(is_installed, wanted)
+        found = filter(has_library, wanted)
         print(json.dumps({peer: time_peer(name, size, peer, np.array(alphas)) for peer in found}))
         return
     if unknown := [name for name in options.cases if name not in CASES]:
         parser.error(f"unknown cases {unknown}: choose from {', '.join(CASES)}")
 
-    print(
-        "| Case | Rows x terms | riata, ms | On one thread | Fastest peer | ms | Ratio | Loss gap |"
-    )
-    print("|---|---|--:|--:|---|--:|--:|--:|")
+    ours, theirs = ("riata, ms", "On one thread"), ("<Fastest peer", "ms", "Ratio", "Loss gap")
+    print_header("<Case", "<Rows x terms", *ours, *theirs)
     for name in options.cases or CASES:
         for size in [options.size] if options.size else SIZES:
             seconds, loss, alphas = time_riata(name, size, None)
@@ -257,7 +239,7 @@ def main():
                 print(
                     f"riata: loss {loss:.6g}; peers' seconds and loss: {results}", file=sys.stderr
                 )
-            print("| " + " | ".join(cells) + " |", flush=True)
+            print_row(*cells)
 
 
 if __name__ == "__main__":

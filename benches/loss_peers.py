@@ -1,19 +1,18 @@
 """Times one peer on a job that `losses.py` has pickled, and prints its seconds."""
 
-import os
 import pickle
 import signal
-import subprocess
 import sys
-import tempfile
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
-from harness import timed
+from harness import THREADS, timed
+from r_peers import run_in_r
 from threadpoolctl import threadpool_limits
 
 N_FOLDS = 5
@@ -83,25 +82,6 @@ def sksurv(loss, X, y, weights, alphas, known):
     )
 
 
-def in_r(peer, limit, loss, X, y, weights, alphas, known) -> float:
-    arrays = {"y": y, "weights": weights, "alphas": alphas, "known": [known]}
-    arrays |= {"x": X.data, "i": X.indices, "p": X.indptr} if sp.issparse(X) else {"x": X}
-    with tempfile.TemporaryDirectory() as folder:
-        for name, values in arrays.items():
-            np.asarray(values, float).ravel(order="F").tofile(Path(folder, name))
-        script = Path(__file__).with_suffix(".R")
-        command = [
-            "timeout",
-            str(limit + 3),
-            os.environ.get("RSCRIPT", "Rscript"),
-            script,
-            folder,
-            peer,
-            loss,
-        ]
-        return float(subprocess.check_output(command, text=True).split()[-1])
-
-
 def read_inputs(peer, given, n_rows):
     """Scaled. glum takes a frame with its factors, and the others their sparse indicators."""
     if isinstance(given, list):
@@ -127,20 +107,21 @@ def main(peer: str, job: dict) -> float:
     loss, y, alphas = job["loss"], np.array(job["y"], dtype=float), np.array(job["alphas"])
     X, known = read_inputs(peer, job["X"], len(y)), [0, *job["known"]][-1]
     weights = np.array(job["weights"] or np.ones(len(y)))
+    folds = np.arange(len(y)) % N_FOLDS
     if peer in ("glmnet", "conquer"):
-        return in_r(peer, job["limit"], loss, X, y, weights, alphas, known)
+        given = {"weights": weights, "alphas": alphas, "folds": folds, "parameter": known}
+        return run_in_r(loss, X, y, peer=peer, limit=job["limit"] + 4, **given)["seconds"][0]
     samples = []
     for fold in range(N_FOLDS + 1):
-        rows = np.arange(len(y)) % N_FOLDS != fold
+        rows = folds != fold
         own = X[rows] if not isinstance(X, np.ndarray) else np.asfortranarray(X[rows])
         samples.append((own, y[rows], weights[rows]))
     path = globals()[peer]
     path(loss, *samples[0], alphas[:2], known)
     signal.alarm(int(job["limit"]) + 2)
-    with ThreadPoolExecutor(2) as pool, threadpool_limits(1):
-        return timed(lambda: list(pool.map(lambda own: path(loss, *own, alphas, known), samples)))[
-            0
-        ]
+    with ThreadPoolExecutor(THREADS) as pool, threadpool_limits(1):
+        paths = partial(pool.map, lambda own: path(loss, *own, alphas, known), samples)
+        return timed(lambda: list(paths()))[0]
 
 
 if __name__ == "__main__":

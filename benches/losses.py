@@ -9,7 +9,6 @@ them in, RSCRIPT names R's Rscript, and RIATA_DATA a folder with motor.csv.gz.
 """
 
 import argparse
-import os
 import pickle
 import subprocess
 import sys
@@ -20,11 +19,14 @@ import numpy as np
 import pandas as pd
 import riata
 import scipy.sparse as sp
-from harness import timed
+from harness import THREADS, data_file, print_header, print_row, timed
+from inputs import correlated, word_counts
 from loss_peers import N_FOLDS, PEERS
 
 SHAPES = {"small": (300, 20), "wide": (1000, 3000), "tall": (30_000, 100), "sparse": (8000, 4000)}
 LOSSES = {
+    "squared": "squared",
+    "logistic": "logistic",
     "multinomial": "logistic",
     "grouped-classes": "logistic",
     "responses": "squared",
@@ -39,18 +41,15 @@ LOSSES = {
 PEER_SECONDS = 10
 
 
-def simulate(loss: str, shape: str):
+def model_for(loss: str):
+    is_grouped = loss in ("responses", "grouped-classes")
+    return (riata.GroupLasso if is_grouped else riata.Lasso)(loss=LOSSES[loss], n_jobs=THREADS)
+
+
+def simulate(loss: str, n: int, p: int, is_sparse: bool, seed: int = 0):
     """Fifteen columns matter. Neighbouring dense ones correlate, and sparse ones count words."""
-    rng, (n, p) = np.random.default_rng(0), SHAPES[shape]
-    if shape == "sparse":
-        chances = 1 / np.arange(10, p + 10)
-        words = rng.choice(p, 30 * n, p=chances / chances.sum())
-        X = sp.csc_matrix((np.ones(30 * n), (np.arange(30 * n) // 30, words)), shape=(n, p))
-        X = X[:, X.getnnz(axis=0) >= 5]
-    else:
-        X = rng.standard_normal((n, p))
-        for term in range(1, p):
-            X[:, term] = 0.6 * X[:, term - 1] + 0.8 * X[:, term]
+    rng = np.random.default_rng(seed)
+    X = word_counts(rng, n, p, 30) if is_sparse else correlated(rng, n, p, 0.6)
     eta = X[:, rng.choice(min(p, 300), 15, replace=False)] @ rng.standard_normal((15, 4))
     eta = ((eta - eta.mean(axis=0)) / eta.std(axis=0)).clip(-4, 4)
     mean, death, leaving = (
@@ -67,13 +66,15 @@ def simulate(loss: str, shape: str):
         "tweedie": rng.gamma(rng.poisson(mean**0.5), mean**0.5),
         "negative-binomial": rng.poisson(rng.gamma(2, mean)),
     }
-    draws["grouped-classes"] = draws["multinomial"]
-    return X, draws.get(loss, eta[:, 0] + rng.standard_t(3, n) / 2), None
+    draws["grouped-classes"], draws["squared"] = draws["multinomial"], draws["responses"][:, 0]
+    draws["huber"] = draws["quantile"] = eta[:, 0] + rng.standard_t(3, n) / 2
+    draws["logistic"] = 1.0 * (2 * eta[:, 0] > rng.logistic(size=n))
+    return X, draws[loss]
 
 
 def motor(loss: str):
     """Claims a year, their mean size, or their cost a year, on the factors as they come."""
-    table = pd.read_csv(Path(os.environ["RIATA_DATA"], "motor.csv.gz"))
+    table = pd.read_csv(data_file("motor"))
     table = table[table["amount"] > 0] if loss == "gamma" else table
     years, claims, amounts = (
         table.pop(name).to_numpy(float) for name in ("expo", "nclaims", "amount")
@@ -118,10 +119,11 @@ def plain(values):
 
 
 def compare(loss: str, shape: str, options) -> None:
-    X, y, weights = motor(loss) if shape == "motor" else simulate(loss, shape)
-    model = (riata.GroupLasso if loss in ("responses", "grouped-classes") else riata.Lasso)(
-        loss=LOSSES[loss], n_jobs=2
-    )
+    if shape == "motor":
+        X, y, weights = motor(loss)
+    else:
+        (X, y), weights = simulate(loss, *SHAPES[shape], shape == "sparse"), None
+    model = model_for(loss)
     top = model.set_params(alpha=riata.CV(2)).fit(X, y, sample_weight=weights).path_.alphas[0]
     alphas = top * np.geomspace(1, 0.05 if shape in ("wide", "sparse") else 0.01, 50)
     model.set_params(alpha=riata.CV(np.arange(len(y)) % N_FOLDS, alphas=alphas))
@@ -141,21 +143,22 @@ def compare(loss: str, shape: str, options) -> None:
     cells = [loss, f"{len(y):,} x {model.coef_.shape[-1]:,}" + " sparse" * sp.issparse(X)]
     cells += [f"{max(fits):.3g}", f"{1e3 * max(predictions):.2g}", best or "none in time"]
     cells += [f"{seconds[best]:.3g}", f"{seconds[best] / max(fits):.1f}x"] if best else ["", ""]
-    print("| " + " | ".join(cells) + " |", flush=True)
+    print_row(*cells)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("losses", nargs="*", metavar="LOSS", default=list(LOSSES))
+    # lasso.py and estimators.py have the first two.
+    parser.add_argument("losses", nargs="*", metavar="LOSS", default=list(LOSSES)[2:])
     parser.add_argument("--shapes", nargs="+", default=[*SHAPES, "motor"])
     parser.add_argument("--peers", nargs="*", default=list(PEERS))
     parser.add_argument("--also", nargs=1, default=[], metavar="PYTHON")
     parser.add_argument("--interfaces", action="store_true", help="give the slowest form of X")
     options = parser.parse_args()
-    print("| Loss | Rows x terms | `fit`, s | `predict`, ms | Fastest peer | Its s | Ratio |")
-    print("|---|---|--:|--:|---|--:|--:|")
+    theirs = "<Fastest peer", "Its s", "Ratio"
+    print_header("<Loss", "<Rows x terms", "`fit`, s", "`predict`, ms", *theirs)
     for loss in options.losses:
         for shape in options.shapes:
-            has_claims = loss in ("poisson", "gamma", "tweedie") and "RIATA_DATA" in os.environ
+            has_claims = loss in ("poisson", "gamma", "tweedie") and data_file("motor").exists()
             if shape != "motor" or has_claims:
                 compare(loss, shape, options)

@@ -5,18 +5,13 @@
 RIATA_DATA names the folder that holds the census and we8there data.
 """
 
-import subprocess
 import sys
-import time
-from pathlib import Path
 
 import numpy as np
-from riata import Lasso, basis
-
-sys.path.append(str(Path(__file__).with_name("lasso")))
-import compare
-import solvers
 import workloads
+from harness import apart, print_header, print_row, weighed
+from lasso_peers import riata_estimator
+from riata import Lasso, basis
 
 
 def expansion(n_rows, n_inputs, automatic=False):
@@ -24,8 +19,8 @@ def expansion(n_rows, n_inputs, automatic=False):
     if automatic:
         return Lasso(basis=basis.polynomial(2)), job.X, job.y
     # The largest alpha belongs to one of the first inputs' terms.
-    alphas = compare.alpha_grid(workloads.Workload(job.X[:, :5], job.y, quadratic=True))
-    return solvers.riata_estimator(job, job.folds, alphas), job.X, job.y
+    alphas = workloads.Workload(job.X[:, :5], job.y, quadratic=True).alpha_grid()
+    return riata_estimator(job, job.folds, alphas), job.X, job.y
 
 
 def census():
@@ -50,29 +45,14 @@ JOBS = {
 }
 
 
-def megabytes(field):
-    lines = Path("/proc/self/status").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith(field)) * 1024 / 1e6
-
-
 def measure(name):
     model, X, y = JOBS[name]()
-    Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
-    before, start = megabytes("VmRSS"), time.perf_counter()
-    model.fit(X, y)
-    seconds, peak = time.perf_counter() - start, megabytes("VmHWM")
-    size = f"{len(y):,} x {len(model.coef_):,}"
-    print(
-        f"| {name} | {size} | {len(model.path_.alphas)} | {seconds:.3g} "
-        f"| {peak - before:.0f} | {peak:.0f} |"
-    )
+    cost = weighed(lambda: model.fit(X, y))[0]
+    sizes = f"{len(y):,} x {len(model.coef_):,}", len(model.path_.alphas)
+    return *sizes, f"{cost.seconds:.3g}", f"{cost.added:,.0f}", f"{cost.peak:,.0f}"
 
 
 if __name__ == "__main__":
-    if len(sys.argv) == 2:
-        measure(sys.argv[1])
-    else:
-        print("| Job | Rows x terms | Alphas | Seconds | Added MB | Process MB |")
-        print("|---|---|--:|--:|--:|--:|", flush=True)
-        for job in sys.argv[1:] or JOBS:
-            subprocess.run([sys.executable, __file__, job], check=False)
+    print_header("<Job", "<Rows x terms", "Alphas", "Seconds", "Added MB", "Process MB")
+    for job in sys.argv[1:] or JOBS:
+        print_row(job, *apart(measure, job))

@@ -3,17 +3,16 @@
     python benches/plugin.py [--peers scikit-learn celer] [--cases robust square-root]
 
 The peers' clock starts once their 812 MB design is built and centred, and they get warm starts.
-Memory is the rise of the process's peak over all of riata's fits, as Linux reports it.
 """
 
 import argparse
-import resource
-import time
-from pathlib import Path
+from functools import partial
 
 import numpy as np
+from harness import timed, weighed
 from riata import Lasso, SqrtLasso, basis
 from scipy.stats import norm
+from workloads import expansion
 
 ROWS, INPUTS, CLUSTER_SIZE = 5000, 200, 10
 FIRMS = np.arange(ROWS) // CLUSTER_SIZE
@@ -24,14 +23,6 @@ CASES = {
     "fixed-effects": (Lasso, {"absorb": FIRMS}),
     "crossed": (Lasso, {"absorb": FIRMS, "clusters": np.arange(ROWS) % 500}),
 }
-
-
-def draw() -> tuple[np.ndarray, np.ndarray]:
-    rng = np.random.default_rng(0)
-    X = rng.standard_normal((ROWS, INPUTS))
-    a, b, c, d, e = X[:, :5].T
-    signal = np.exp(-a / 2) + 0.75 * a * (a > 0) + 0.1 * (b + c + d + e + (b - c + d - e) ** 2)
-    return X, signal + 0.1 * rng.standard_normal(ROWS)
 
 
 def centred(values: np.ndarray, case: str) -> np.ndarray:
@@ -91,25 +82,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--peers", nargs="*", choices=["scikit-learn", "celer"], default=[])
     parser.add_argument("--cases", nargs="+", choices=list(CASES), default=list(CASES))
-    options, (X, y), fits = parser.parse_args(), draw(), {}
-    before = int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+    options, fits = parser.parse_args(), {}
+    job = expansion(np.random.default_rng(0), ROWS, INPUTS, noise=0.1, rho=0.0, k=1)
+    X, y = job.X, job.y
     for case in options.cases:
         kind, given = CASES[case]
-        model, times = kind("plugin", basis=basis.polynomial(2)), []
-        for _ in range(5):
-            start = time.perf_counter()
-            model.fit(X, y, **given)
-            times.append(time.perf_counter() - start)
-        fits[case] = model.coef_, np.median(times)
-        print(f"{case}: riata {fits[case][1]:.3f} s, {len(model.selected_)} terms", flush=True)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    print(f"riata's memory: {(peak - before) / 1e6:.0f} MB")
+        fit = partial(kind("plugin", basis=basis.polynomial(2)).fit, X, y, **given)
+        added, (seconds, model) = weighed(fit)[0].added, timed(fit)
+        fits[case] = model.coef_, seconds
+        print(f"{case}: riata {seconds:.3f} s, {added:.0f} MB, {len(model.selected_)} terms")
     for case, (coefs, ours) in fits.items():
         for peer in options.peers:
             Z = centred(np.ascontiguousarray(basis.polynomial(2).fit_transform(X).T), case).T
-            start = time.perf_counter()
-            gap = np.abs(stored_fit(peer, case, Z, centred(y.copy(), case)) - coefs).max()
-            seconds = time.perf_counter() - start
+            seconds, theirs = timed(partial(stored_fit, peer, case, Z, centred(y.copy(), case)), 0)
+            gap = np.abs(theirs - coefs).max()
             print(f"{case}: {peer} {seconds:.2f} s, {seconds / ours:.1f}x, within {gap:.0e}")
             del Z
 

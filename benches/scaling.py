@@ -5,11 +5,8 @@ python benches/scaling.py
 Each case runs in a process of its own. Memory is that process's peak, with its data and imports.
 """
 
-import resource
-import time
-from concurrent.futures import ProcessPoolExecutor
-
 import numpy as np
+from harness import apart, print_header, print_row, weighed
 from riata import CV, Lasso, basis
 
 # Rows, inputs, the degree of the polynomial, and folds.
@@ -25,23 +22,17 @@ CASES = {
 }
 
 
-def peak_megabytes():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-
-
 def measure(n_rows, n_inputs, degree, folds):
     rng = np.random.default_rng(0)
     X = rng.standard_normal((n_rows, n_inputs))
     y = X[:, :5].sum(axis=1) + X[:, 0] * X[:, 1] + rng.standard_normal(n_rows)
-    before, start = peak_megabytes(), time.perf_counter()
-    model = Lasso(CV(folds), basis=basis.polynomial(degree), progress=False).fit(X, y)
-    seconds, peak = time.perf_counter() - start, peak_megabytes()
-    sizes = f"{n_rows:,} | {len(model.coef_):,} | {folds}"
-    return f"{sizes} | {seconds:.2f} | {peak:.0f} | {peak - before:.0f}"
+    model = Lasso(CV(folds), basis=basis.polynomial(degree), progress=False)
+    cost = weighed(lambda: model.fit(X, y))[0]
+    sizes = f"{n_rows:,}", f"{len(model.coef_):,}", folds
+    return *sizes, f"{cost.seconds:.2f}", f"{cost.peak:.0f}", f"{cost.added:.0f}"
 
 
 if __name__ == "__main__":
-    print("| Case | Rows | Terms | Folds | Seconds | Peak MB | Added by the fit |")
-    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
-        for name, case in CASES.items():
-            print(f"| {name} | {pool.submit(measure, *case).result()} |", flush=True)
+    print_header("<Case", "Rows", "Terms", "Folds", "Seconds", "Peak MB", "Added by the fit")
+    for name, case in CASES.items():
+        print_row(name, *apart(measure, *case))

@@ -10,12 +10,11 @@ python benches/streams.py wide [--rows 20000]    20,300 terms, against the fit i
 import argparse
 import os
 import pickle
-import resource
-import time
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from harness import timed, weighed
 from riata import Chunks, DoubleLasso, Lasso, basis
 from riata.data.stream import Stream
 from sklearn.base import clone
@@ -30,17 +29,6 @@ def simulate(n_rows, n_inputs, seed=0):
     y = np.linspace(1, 0.1, 10) @ X[:10] + 0.5 * (X[:5] * X[5:10]).sum(axis=0)
     columns = {f"x{number}": column for number, column in enumerate(X)}
     return pa.table({**columns, "y": y + 2 * rng.standard_normal(n_rows)})
-
-
-def timed(work):
-    start = time.perf_counter()
-    result = work()
-    return time.perf_counter() - start, result
-
-
-def peak_megabytes():
-    """As Linux reports it."""
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
 
 
 def write(options):
@@ -65,17 +53,17 @@ def tall(options):
         def groups(n_groups=n_groups):
             return map(file.read_row_group, range(n_groups))
 
-        reads, fits = [], []
+        reads, costs = [], []
         for _ in range(3):
             prepare(options.file)
-            seconds, n_rows = timed(lambda: sum(group.num_rows for group in groups()))
+            seconds, n_rows = timed(lambda: sum(group.num_rows for group in groups()), 0)
             reads.append(seconds)
             prepare(options.file)
-            fits.append(timed(lambda: Lasso().fit(Chunks(groups), "y"))[0])
-        read, fit = np.median(reads), np.median(fits)
+            costs.append(weighed(lambda: Lasso().fit(Chunks(groups), "y"))[0])
+        read, (fit, peak, _) = np.median(reads), np.median(costs, axis=0)
         print(
             f"{n_rows:>11,} rows: read {read:.2f} s, fit {fit:.2f} s, ratio {fit / read:.2f}, "
-            f"{1e9 * fit / n_rows:.0f} ns a row, peak {peak_megabytes():.0f} MB"
+            f"{1e9 * fit / n_rows:.0f} ns a row, peak {peak:.0f} MB"
         )
 
 
@@ -88,8 +76,8 @@ def dask(options):
     with LocalCluster(n_workers=2, threads_per_worker=1, **local) as cluster, Client(cluster):
         frame = dd.read_parquet(options.file, split_row_groups=True)
         Lasso().fit(frame.partitions[:4], "y")
-        read = timed(lambda: frame.map_partitions(lambda part: part[:1]).compute())[0]
-        fit = timed(lambda: Lasso().fit(frame, "y"))[0]
+        read = timed(lambda: frame.map_partitions(lambda part: part[:1]).compute(), 0)[0]
+        fit = timed(lambda: Lasso().fit(frame, "y"), 0)[0]
     print(f"{frame.npartitions} partitions: read {read:.1f} s, fit {fit:.1f} s")
 
 
@@ -105,11 +93,11 @@ def traced(model, table, n_chunks, **given):
     chunks = Chunks(lambda: table.to_batches(-(-table.num_rows // n_chunks)))
     Stream.reduce = measured
     try:
-        seconds, fitted = timed(lambda: clone(model).fit(chunks, "y", **given))
+        (seconds, peak, _), fitted = weighed(lambda: clone(model).fit(chunks, "y", **given))
     finally:
         Stream.reduce = reduce
     cost = f"{len(sizes)} passes, summaries up to {max(sizes) / 1e6:.3f} MB"
-    return fitted, f"{seconds:.1f} s, {cost}, {sum(sizes) / 1e6:.3f} MB in all"
+    return fitted, f"{seconds:.1f} s, {cost}, {sum(sizes) / 1e6:.3f} MB in all, peak {peak:.0f} MB"
 
 
 def passes(options):
@@ -128,9 +116,9 @@ def passes(options):
 def wide(options):
     table, model = simulate(options.rows, 200), Lasso(options.alpha, basis=basis.polynomial(2))
     streamed, cost = traced(model, table, max(1, options.rows // 10_000))
-    print(f"{options.rows:,} rows: {cost}, peak {peak_megabytes():.0f} MB")
+    print(f"{options.rows:,} rows: {cost}")
     print(f"{len(streamed.path_.alphas)} alphas, {len(streamed.selected_)} terms selected")
-    seconds, stored = timed(lambda: model.fit(table, "y"))
+    seconds, stored = timed(lambda: model.fit(table, "y"), 0)
     gap = np.abs(streamed.coef_ - stored.coef_).max()
     print(f"in memory: {seconds:.1f} s, {len(stored.path_.alphas)} alphas, coef_ within {gap:.1e}")
 

@@ -1,27 +1,24 @@
 """Times one given alpha and `predict`, through each kind of input, as a Markdown table.
 
-    python benches/lasso/interfaces.py [WORKLOAD ...]
+    python benches/interfaces.py [WORKLOAD ...]
 
 Each peer that is installed gets the same object and solves the same problem, at its default
 tolerance. Terms are scaled beforehand, off the clock, and alpha is a tenth of the largest.
 """
 
 import sys
-import time
 import warnings
 from importlib import import_module
-from importlib.util import find_spec
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import riata
 import scipy.sparse as sp
-from compare import alpha_grid
+from harness import is_installed, print_header, print_row, timed
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures
-from solvers import moments
-from workloads import WORKLOADS
+from workloads import WORKLOADS, moments
 
 PEERS = {"sklearn": "sklearn.linear_model", "skglm": "skglm", "celer": "celer"}
 DENSE = {
@@ -35,21 +32,11 @@ SPARSE = {"CSC": sp.csc_matrix, "CSR": sp.csr_matrix}
 DEFAULT = "hitters", "riboflavin", "dense-tall", "dense-wide", "sparse-text", "expansion-small"
 
 
-def least_seconds(job):
-    """The best of three runs, or of as many as fit in half a second."""
-    times = []
-    while len(times) < 3 or sum(times) < 0.5:
-        start = time.perf_counter()
-        job()
-        times.append(time.perf_counter() - start)
-    return min(times)
-
-
 def models(alpha, is_quadratic):
     terms = riata.basis.polynomial(2, center=False) if is_quadratic else None
     yield "riata", riata.Lasso(alpha, basis=terms, standardize=False, extrapolate=None)
     for name, module in PEERS.items():
-        if find_spec(name):
+        if is_installed(name):
             peer, expand = (
                 import_module(module).Lasso(alpha),
                 PolynomialFeatures(include_bias=False),
@@ -61,12 +48,14 @@ def seconds(model, X, y):
     """For `fit`, `predict`, and `predict` on one row."""
     row = X[:1]
     jobs = lambda: model.fit(X, y), lambda: model.predict(X), lambda: model.predict(row)
-    return [least_seconds(job) for job in jobs]
+    # A first fit is off the clock, since a peer may compile its code then.
+    jobs[0]()
+    return [timed(job, 0.5)[0] for job in jobs]
 
 
 def compare(name):
     job = WORKLOADS[name](np.random.default_rng(0))
-    alpha, scales = 0.1 * alpha_grid(job)[0], moments(job.X)[1]
+    alpha, scales = 0.1 * job.alpha_grid()[0], moments(job.X)[1]
     scaled = job.X @ sp.diags(1 / scales) if sp.issparse(job.X) else job.X / scales
     for form, convert in (SPARSE if sp.issparse(scaled) else DENSE).items():
         X = convert(scaled)
@@ -75,12 +64,12 @@ def compare(name):
         for step, own in enumerate(times.pop("riata")):
             least, peer = min((theirs[step], peer) for peer, theirs in times.items())
             cells += [f"{1e3 * own:.3g}", f"{least / own:.1f}x ({peer})"]
-        print(f"| {' | '.join(cells)} |", flush=True)
+        print_row(*cells)
 
 
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", module="sklearn|skglm|celer")
-    print("| Workload | Input | `fit`, ms | Ratio | `predict`, ms | Ratio | One row, ms | Ratio |")
-    print("|---|---|--:|---|--:|---|--:|---|")
+    steps = "`fit`, ms", "<Ratio", "`predict`, ms", "<Ratio", "One row, ms", "<Ratio"
+    print_header("<Workload", "<Input", *steps)
     for workload in sys.argv[1:] or DEFAULT:
         compare(workload)

@@ -6,37 +6,26 @@ two threads. Two things favour the peers: they keep their loose default toleranc
 scikit-learn and celer refit at the chosen alpha only.
 """
 
-import os
-import subprocess
-import tempfile
-import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
+from functools import partial
+from importlib import import_module
 
 import numpy as np
 import riata
 import scipy.sparse as sp
-from workloads import Matrix, Workload
-
-THREADS = 2
+from harness import THREADS, timed
+from r_peers import run_in_r
+from sklearn.model_selection import PredefinedSplit
+from workloads import Matrix, Workload, moments
 
 
 @dataclass(frozen=True)
 class Fit:
-    seconds: float
     cv_loss: np.ndarray  # per alpha: mean squared error, or mean deviance
     coefs: np.ndarray | None = None  # (alphas, columns), on the scale of the raw columns
     intercepts: np.ndarray | None = None
-
-
-def moments(Z: Matrix) -> tuple[np.ndarray, np.ndarray]:
-    """Column means and standard deviations; a constant column's is infinite, which mutes it."""
-    mean = np.asarray(Z.mean(axis=0)).ravel()
-    squares = Z.power(2).sum(axis=0) if sp.issparse(Z) else np.einsum("ij,ij->j", Z, Z)
-    variance = np.asarray(squares).ravel() / Z.shape[0] - mean**2
-    return mean, np.sqrt(np.where(variance > 1e-13 * mean**2, variance, np.inf))
 
 
 def total_loss(job: Workload, rows: np.ndarray, eta: np.ndarray) -> np.ndarray:
@@ -62,35 +51,18 @@ def riata_estimator(job: Workload, folds: np.ndarray, alphas: np.ndarray):
     )
 
 
-def fit_riata(job: Workload, alphas: np.ndarray) -> Fit:
+def time_riata(job: Workload, alphas: np.ndarray) -> tuple[float, Fit]:
     model = riata_estimator(job, job.folds, alphas)
-    X = job.container(job.X)
-    start = time.perf_counter()
-    model.fit(X, job.y)
-    loss, coefs, intercepts = model.cv_.mean, model.path_.coefs, model.path_.intercepts
-    return Fit(time.perf_counter() - start, loss, coefs.toarray(), intercepts)
+    seconds = timed(partial(model.fit, job.container(job.X), job.y))[0]
+    return seconds, Fit(model.cv_.mean, model.path_.coefs.toarray(), model.path_.intercepts)
 
 
-def fit_glmnet(job: Workload, alphas: np.ndarray) -> Fit:
-    start = time.perf_counter()
-    Z = job.design()
-    building = time.perf_counter() - start
-    arrays = {"y": job.y, "alphas": alphas, "folds": job.folds + 1}
-    if sp.issparse(Z):
-        arrays |= {"data": Z.data, "indices": Z.indices, "indptr": Z.indptr}
-    else:
-        arrays["dense"] = Z.ravel(order="F")
-    with tempfile.TemporaryDirectory() as folder:
-        for name, values in arrays.items():
-            np.asarray(values, float).tofile(Path(folder, name))
-        script = Path(__file__).with_name("glmnet_cv.R")
-        family = "binomial" if job.logistic else "gaussian"
-        rscript = os.environ.get("RSCRIPT", "Rscript")
-        subprocess.run([rscript, script, folder, family, str(THREADS)], check=True)
-        seconds, loss, coefs, intercepts = (
-            np.fromfile(Path(folder, name)) for name in ("seconds", "loss", "coefs", "intercepts")
-        )
-    return Fit(building + seconds[0], loss, coefs.reshape(len(intercepts), -1), intercepts)
+def time_glmnet(job: Workload, alphas: np.ndarray) -> tuple[float, Fit]:
+    building, Z = timed(job.design, 0)
+    loss = "logistic" if job.logistic else "squared"
+    found = run_in_r(loss, Z, job.y, alphas=alphas, folds=job.folds)
+    coefs = found["coefs"].reshape(len(found["intercepts"]), -1)
+    return building + found["seconds"][0], Fit(found["losses"], coefs, found["intercepts"])
 
 
 def fit_adelie(job: Workload, alphas: np.ndarray) -> Fit:
@@ -98,7 +70,6 @@ def fit_adelie(job: Workload, alphas: np.ndarray) -> Fit:
     import adelie
     from joblib import Parallel, delayed
 
-    start = time.perf_counter()
     Z, scale = scaled_design(job)
     family = adelie.glm.binomial if job.logistic else adelie.glm.gaussian
 
@@ -115,14 +86,13 @@ def fit_adelie(job: Workload, alphas: np.ndarray) -> Fit:
         used = np.unique(betas.indices)
         eta = Z[:, used][~rows] @ betas[:, used].toarray().T + offsets
         loss += total_loss(job, ~rows, eta)
-    return Fit(time.perf_counter() - start, loss / len(job.y), coefs.toarray() / scale, intercepts)
+    return Fit(loss / len(job.y), coefs.toarray() / scale, intercepts)
 
 
 def fit_pycasso(job: Workload, alphas: np.ndarray) -> Fit:
     """Folds in threads, since it has no CV of its own. A path that stops early stays there."""
     import pycasso
 
-    start = time.perf_counter()
     Z, family = job.design(), "binomial" if job.logistic else "gaussian"
 
     def path(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -135,32 +105,23 @@ def fit_pycasso(job: Workload, alphas: np.ndarray) -> Fit:
     with ThreadPoolExecutor(THREADS) as pool:
         paths = list(pool.map(path, [job.folds != k for k in range(job.n_folds + 1)]))
     loss = sum(own[2] for own in paths) / len(job.y)
-    return Fit(time.perf_counter() - start, loss, *paths[-1][:2])
+    return Fit(loss, *paths[-1][:2])
 
 
-def fit_lasso_cv(module: str) -> Callable[[Workload, np.ndarray], Fit]:
-    def fit(job: Workload, alphas: np.ndarray) -> Fit:
-        from importlib import import_module
-
-        from sklearn.model_selection import PredefinedSplit
-
-        if job.logistic:
-            raise NotImplementedError("least squares only")
-        estimator = import_module(module).LassoCV
-        start = time.perf_counter()
-        Z, _ = scaled_design(job)
-        model = estimator(alphas=alphas, cv=PredefinedSplit(job.folds), n_jobs=THREADS)
-        model.fit(Z, job.y)
-        return Fit(time.perf_counter() - start, model.mse_path_.mean(axis=1))
-
-    return fit
+def fit_lasso_cv(module: str, job: Workload, alphas: np.ndarray) -> Fit:
+    estimator = import_module(module).LassoCV
+    model = estimator(alphas=alphas, cv=PredefinedSplit(job.folds), n_jobs=THREADS)
+    return Fit(model.fit(scaled_design(job)[0], job.y).mse_path_.mean(axis=1))
 
 
-SOLVERS = {
-    "riata": fit_riata,
-    "glmnet": fit_glmnet,
-    "adelie": fit_adelie,
-    "pycasso": fit_pycasso,
-    "sklearn": fit_lasso_cv("sklearn.linear_model"),
-    "celer": fit_lasso_cv("celer"),
+def on_clock(fit: Callable[[Workload, np.ndarray], Fit]) -> Callable:
+    return lambda job, alphas: timed(partial(fit, job, alphas))
+
+
+PEERS = {
+    "glmnet": time_glmnet,
+    "adelie": on_clock(fit_adelie),
+    "pycasso": on_clock(fit_pycasso),
+    "sklearn": on_clock(partial(fit_lasso_cv, "sklearn.linear_model")),
+    "celer": on_clock(partial(fit_lasso_cv, "celer")),
 }
