@@ -4,7 +4,8 @@
 
 Both have two threads. The error is the mean deviance on 5,000 new rows, at the alpha that each
 found best: for glmnet that is `lambda.min`, and not the larger one that its `predict` takes by
-default. It is given Efron's ties, and the dispersion that riata estimated on its own clock.
+default. It is given Efron's ties, and the dispersion that riata estimated on its own clock;
+if that is 0, it fits a Poisson model.
 """
 
 import argparse
@@ -46,16 +47,17 @@ def compare(loss: str, shape: str, limit: float) -> list[str]:
     (X, new_X), (y, new_y) = (X[:n], X[n:]), (y[:n], y[n:])
     seconds, model = timed(lambda: model_for(loss).fit(X, y), 0.3)
     parameter = [0, *model.loss_.parameters][-1]
+    family = "poisson" if (loss, parameter) == ("negative-binomial", 0) else loss
     eta = (new_X @ model.coef_.T + model.intercept_).reshape(NEW_ROWS, -1)
-    error = deviance(loss, new_y, eta, parameter)
+    error = deviance(family, new_y, eta, parameter)
     cells = [loss, f"{n:,} x {X.shape[1]:,}" + " sparse" * sp.issparse(X), f"{seconds:.3g}"]
     try:
-        peer = run_in_r(loss, X, y, new_X=new_X, parameter=parameter, limit=limit)
+        peer = run_in_r(family, X, y, new_X=new_X, parameter=parameter, limit=limit)
     except subprocess.CalledProcessError as failure:
         # That is the status with which `timeout` ends.
         is_late = failure.returncode == 124
         return [*cells, "out of time" if is_late else "failed", "", f"{error:.4f}", "", ""]
-    theirs = deviance(loss, new_y, peer["predictors"].reshape(-1, NEW_ROWS).T, parameter)
+    theirs = deviance(family, new_y, peer["predictors"].reshape(-1, NEW_ROWS).T, parameter)
     cells += [f"{peer['seconds'][0]:.3g}", f"{peer['seconds'][0] / seconds:.1f}x"]
     return [*cells, f"{error:.4f}", f"{theirs:.4f}", f"{error / theirs - 1:+.2%}"]
 

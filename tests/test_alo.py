@@ -198,6 +198,16 @@ def test_noise_is_never_interpolated(kind, p):
         assert model.ic_.dof[model.path_.chosen] < 34
 
 
+@pytest.mark.parametrize("loss", ["logistic", "poisson"])
+def test_a_likelihood_is_not_fitted_to_saturation(loss):
+    for seed in range(20):
+        X, y = simulate(2060, 55, loss, seed)
+        path = Lasso("alo", loss=loss).fit(X[:60], y[:60]).path_
+        eta = (X[60:] @ path.coefs.T + path.intercepts).clip(max=50)
+        errors = FORMULAS[loss](y[60:, None], eta)[0].mean(axis=0)
+        assert errors[path.chosen] < 1.5 * errors.min()
+
+
 def test_y_with_nothing_or_everything_to_explain():
     X = simulate(50, 6)[0]
     assert not Lasso("alo").fit(X, np.ones(50)).selected_

@@ -68,10 +68,10 @@ class ALO(Rule):
     loss but Cox's. Rows must be independent and in memory. The terms keep the scales and knots of
     all rows, and `extrapolate` has no part in it.
 
-    Near interpolation the estimate rests on few degrees of freedom. So a fit that uses over half
-    of them must win by a margin that grows with its noise; else its value is infinite. Where
-    selected terms are nonzero on only a few rows, as rare words are, the estimate is too high, and
-    so leans to a larger alpha than `CV` would choose.
+    Near interpolation the estimate is noisy. So a fit whose training loss is under half of it must
+    win by a margin that grows with that noise; else its value is infinite. Where selected terms
+    are nonzero on only a few rows, as rare words are, the estimate is too high, and so leans to a
+    larger alpha than `CV` would choose.
 
     References
     ----------
@@ -146,7 +146,7 @@ def _scored_path(solve: Solver, problem: Problem, request: Request) -> tuple[Pat
     path = _first_path(solve, problem, request, pace.first_size)
     while True:
         losses, dof = estimate(problem, request, path)
-        if not _is_falling(path, losses * _margins(problem, path, dof), pace):
+        if not _is_falling(path, losses, pace):
             return path, losses, dof
         path = solve(problem, replace(request, alphas=_longer(path, pace.further_steps))).path
 
@@ -178,21 +178,24 @@ def _is_falling(path: Path, losses: Floats, pace: _Pace) -> bool:
     return bool(losses.min() < (1 - pace.least_gain) * earlier)
 
 
-def _margins(problem: Problem, path: Path, dof: Floats) -> Floats:
-    """What multiplies each loss for its noise, beyond the noise at half the degrees of freedom.
+def _with_margins(problem: Problem, path: Path, losses: Floats, dof: Floats) -> Floats:
+    """Each loss, raised by as much as its noise exceeds that of a mean square of half the rows.
 
-    The loss varies as a chi-square on the degrees of freedom that are left. With more terms than
-    rows, the ridge part leaves as many as there are terms to spare.
+    It is taken to vary as a chi-square on the degrees of freedom that are left: at most the share
+    of the rows that the training loss is of it, since the rest is extrapolated. That also sees
+    classes that are nearly separated. With more terms than rows, ridge leaves the terms to spare.
     """
     free = problem.n_rows - problem.n_absorbed
-    left = np.append(np.maximum(free - dof, path.sizes - free).clip(0.1, free / 2), free / 2)
+    shares = np.divide(path.losses, losses, out=np.ones(len(losses)), where=losses > path.losses)
+    left = np.maximum(np.minimum(free - dof, shares * free), path.sizes - free)
+    left = np.append(left.clip(0.1, free / 2), free / 2)
     quantiles = gammaincinv(left / 2, _SIGNIFICANCE) / left
-    return np.asarray(quantiles[-1] / quantiles[:-1])
+    return np.asarray(losses * (quantiles[-1] / quantiles[:-1]))
 
 
 def _trusted(problem: Problem, path: Path, losses: Floats, dof: Floats) -> Floats:
     """The losses, but infinite where one is less than the best only by its noise."""
-    best = np.argmin(losses * _margins(problem, path, dof))
+    best = np.argmin(_with_margins(problem, path, losses, dof))
     return np.where(losses < losses[best], np.inf, losses)
 
 

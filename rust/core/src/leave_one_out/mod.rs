@@ -137,7 +137,8 @@ impl<'a> Walk<'a> {
     }
 
     fn on(&self, rows: Range<usize>) -> Rows {
-        let (block, tile, mut predictors) = (self.block, self.slots.tile(rows.clone()), Vec::new());
+        let (block, tile) = (self.block, self.slots.tile(rows.clone()));
+        let mut predictors = Vec::with_capacity(rows.len() * self.heights.len());
         tile.products(&self.coefs, |own| predictors.extend_from_slice(own));
         if let Some(offset) = block.offset.map(|own| &own[rows.clone()]) {
             predictors.chunks_mut(rows.len()).for_each(|own| add_scaled(own, 1.0, offset));
@@ -283,7 +284,8 @@ impl Rows {
     /// g at each point of a stretch, under its anchor's curvatures; NaN for too little slack.
     fn sensitivities(&self, stretch: &Stretch, least_slack: f64) -> Vec<f64> {
         let n_rows = self.weights.len();
-        let (mut sums, mut all) = (vec![0.0; n_rows], Vec::new());
+        let (mut sums, mut all) =
+            (vec![0.0; n_rows], Vec::with_capacity(n_rows * stretch.points.len()));
         let (mut points, mut done) = (stretch.points.iter().peekable(), 0);
         let mut close = |done: usize, sums: &[f64]| {
             while points.next_if(|point| point.n_changes == done).is_some() {

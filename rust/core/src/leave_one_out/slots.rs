@@ -32,8 +32,9 @@ pub struct Panel {
 
 /// The slots on some consecutive rows.
 pub struct Tile {
-    /// A column of ones, and the centred dense terms.
-    dense: Mat<f64>,
+    n_rows: usize,
+    /// Row by row: a 1, and the centred dense terms.
+    dense: Vec<f64>,
     /// The place among the sparse terms, the row and the value of each nonzero, by term.
     sparse: Vec<(usize, usize, f64)>,
 }
@@ -92,15 +93,15 @@ impl<'a> Slots<'a> {
             let own = own.take_while(|(row, _)| **row < wanted.end);
             sparse.extend(own.map(|(&row, &value)| (place, row as usize - rows.start, value)));
         }
-        let dense = MatRef::from_row_major_slice(&dense, rows.len(), width).to_owned();
-        Tile { dense, sparse }
+        Tile { n_rows: rows.len(), dense, sparse }
     }
 }
 
 impl Tile {
     /// Gives `visit` the product with each vector of the panels, in order.
     pub fn products(&self, panels: &[Panel], mut visit: impl FnMut(&[f64])) {
-        let n_rows = self.dense.nrows();
+        let n_rows = self.n_rows;
+        let terms = MatRef::from_row_major_slice(&self.dense, n_rows, self.dense.len() / n_rows);
         let (mut out, mut by_row) = (Vec::new(), Vec::new());
         for Panel { dense, sparse } in panels {
             let (height, width) = dense.shape();
@@ -120,7 +121,7 @@ impl Tile {
                 }
                 product.copy_from(MatRef::from_row_major_slice(&by_row, n_rows, width));
             }
-            add_product(product, self.dense.subcols(0, height), dense.as_ref());
+            add_product(product, terms.subcols(0, height), dense.as_ref());
             out.chunks(n_rows).for_each(&mut visit);
         }
     }
