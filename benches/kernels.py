@@ -21,7 +21,9 @@ STRAIGHT = np.zeros(0, dtype=np.uint8)
 
 
 def linear(X):
-    return _core.Design(len(X), [X], None, np.arange(X.shape[1], dtype=np.int32)[:, None], STRAIGHT)
+    return _core.Design(
+        len(X), [X], None, [], np.arange(X.shape[1], dtype=np.int32)[:, None], STRAIGHT
+    )
 
 
 def gram(X):
@@ -42,7 +44,7 @@ def kernels():
 
     for n, d in (5000, 200), (2000, 1000):
         X, pairs = np.asfortranarray(rng.standard_normal((n, d))), np.triu_indices(d)
-        design = _core.Design(n, [X], None, np.column_stack(pairs).astype(np.int32), STRAIGHT)
+        design = _core.Design(n, [X], None, [], np.column_stack(pairs).astype(np.int32), STRAIGHT)
         for precision, peak in peaks.items():
             job = partial(design.scan, [X[:, 0]], rough=precision == "single")
             report(f"Lazy scan of {n:,} x {d:,}, {precision}", job, 2 * n * design.n_terms, peak)
