@@ -11,8 +11,8 @@ import workloads
 from harness import print_header, print_row, timed
 from lasso_peers import riata_estimator
 from riata import Lasso, _core, basis
-from riata.data import open_data, read_problem
 from riata.losses import Squared
+from riata.models.reading import read_for
 from threadpoolctl import threadpool_limits
 
 rng = np.random.default_rng(0)
@@ -27,7 +27,8 @@ def linear(X):
 
 
 def gram(X):
-    return read_problem(open_data(X, {"y": X[:, 0]}, 1), Squared(), None, None).covariances()
+    given = {"y": X[:, 0], "sample_weight": None, "clusters": None, "absorb": None}
+    return read_for(Lasso(n_jobs=1), X, given, Squared(), None, False).covariances()
 
 
 def kernels():
