@@ -92,8 +92,8 @@ def count_monomials(n_atoms: int, degree: int, repeats: bool) -> int:
 def require_generated(count: int) -> None:
     if count > MOST_GENERATED:
         raise TooLargeError(
-            f"A basis of {count:,} terms is past the limit of {MOST_GENERATED:,}. One number for "
-            f"each would take {format_bytes(8 * count)}: lower the degree or use fewer columns"
+            f"A basis of {count:,} terms is past the limit of {MOST_GENERATED:,}. Its coefficients "
+            f"would need about {format_bytes(8 * count)}: lower the degree or use fewer columns"
         )
 
 

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
-from sklearn.metrics import r2_score
 
 from riata.basis.automatic import describe_resolution
 from riata.data import Intake, open_data
@@ -281,6 +280,8 @@ class LinearModel(Explained):
 
         It takes whatever `fit` takes.
         """
+        from sklearn.metrics import r2_score
+
         model = self._model
         given = {"y": y, "sample_weight": sample_weight, "clusters": clusters}
         if model.baseline is not None:
