@@ -75,7 +75,8 @@ pub trait Data: Send + Sync {
     }
 
     /// How many gradients of the working set cost as much as one alpha's work on its Hessian.
-    fn gradients_per_newton_step(&self) -> usize {
+    /// Dense columns are too alike for gradient steps, unless that Hessian `is_costly`.
+    fn gradients_per_newton_step(&self, _is_costly: bool) -> usize {
         0
     }
 

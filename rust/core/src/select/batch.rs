@@ -105,11 +105,9 @@ impl<'a> Batch<'a> {
     pub fn advance(&mut self, alphas: &[f64]) -> Result<()> {
         let solved = self.paths.solve(alphas)?;
         let each = self.scorers.iter_mut().zip(&solved);
-        let mut folds: Vec<_> = each
-            .filter_map(|(scorer, own)| {
-                Some((scorer.as_mut()?, predictors(own, self.source.n_terms)))
-            })
-            .collect();
+        let (each, n_terms) =
+            (each.filter_map(|(scorer, own)| Some((scorer.as_mut()?, own))), self.source.n_terms);
+        let mut folds = runtime::map(each, |(scorer, own)| Ok((scorer, predictors(own, n_terms))))?;
         let mut losses = score(self.source, &mut folds)?.into_iter();
         for ((track, scorer), solutions) in self.tracks.iter_mut().zip(&self.scorers).zip(solved) {
             track.kkt.extend(solutions.iter().map(|solution| solution.kkt));

@@ -8,6 +8,7 @@ use super::working_set::WorkingSet;
 use crate::Result;
 use crate::data::Data;
 use crate::linalg::vector::{add_scaled, dot};
+use crate::penalty::Ties;
 
 /// With fewer steps for the price of a Hessian's, they are not worth trying.
 const FEWEST_STEPS: usize = 8;
@@ -17,7 +18,10 @@ const PATIENCE: usize = 8;
 impl<D: Data> WorkingSet<'_, D> {
     /// Returns whether they solved the working set. Once they fail, they are never tried again.
     pub(super) async fn solve_by_gradients(&mut self, data: &mut D) -> Result<bool> {
-        let affordable = data.gradients_per_newton_step();
+        // Groups, and a likelihood, each make a factor go stale.
+        let is_grouped = matches!(self.penalty.penalty.ties(), Ties::Groups(_));
+        let affordable =
+            data.gradients_per_newton_step(is_grouped && !data.standardisation().is_quadratic);
         let Some(mut length) = self.step_length.filter(|_| affordable >= FEWEST_STEPS) else {
             return Ok(false);
         };

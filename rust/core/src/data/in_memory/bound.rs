@@ -18,6 +18,8 @@ struct Anchor {
     gradient: Vec<f32>,
     /// How far `gradient` may be from the truth.
     error: f64,
+    /// Its residual's products with its own and those of the anchors before it, the latest first.
+    products: Vec<f64>,
 }
 
 /// Residuals and gradients are in units of the null model's residuals.
@@ -45,7 +47,10 @@ impl Bound {
         let oldest = if self.anchors.len() == ANCHORS { self.anchors.pop_front() } else { None };
         let mut kept = oldest.map(|anchor| anchor.gradient).unwrap_or_default();
         gradient.clone_into(&mut kept);
-        self.anchors.push_back(Anchor { residual, gradient: kept, error });
+        let others = self.anchors.iter().rev().map(|own| &own.residual);
+        let products =
+            [&residual].into_iter().chain(others).map(|own| dot(own, &residual)).collect();
+        self.anchors.push_back(Anchor { residual, gradient: kept, error, products });
         error
     }
 
@@ -54,9 +59,8 @@ impl Bound {
         let mut remainder = self.measured(residual);
         let (mut matrix, mut right) = ([[0.0; ANCHORS]; ANCHORS], [0.0; ANCHORS]);
         for (i, anchor) in self.anchors.iter().enumerate() {
-            for (j, other) in self.anchors.iter().enumerate().take(i + 1) {
-                matrix[i][j] = dot(&anchor.residual, &other.residual);
-                matrix[j][i] = matrix[i][j];
+            for (j, &product) in (0..=i).rev().zip(&anchor.products) {
+                (matrix[i][j], matrix[j][i]) = (product, product);
             }
             matrix[i][i] += anchor.error.powi(2);
             right[i] = dot(&anchor.residual, &remainder);

@@ -249,8 +249,8 @@ impl Data for InMemory<'_> {
         self.is_rough
     }
 
-    fn gradients_per_newton_step(&self) -> usize {
-        self.work.gradients_per_newton_step(self.residual.len())
+    fn gradients_per_newton_step(&self, is_costly: bool) -> usize {
+        self.work.gradients_per_newton_step(self.residual.len(), is_costly)
     }
 
     async fn admit(&mut self, terms: &[usize]) -> Result<Vec<f64>> {
@@ -456,7 +456,7 @@ impl Data for InMemory<'_> {
             let margin = self.estimate(&residual);
             doubtful = self.screen.doubtful(penalty, margin, self.doubt_limit);
         }
-        let (mut exact, may_be_rough) =
+        let (mut scan, may_be_rough) =
             (None, self.rough_error.is_some() && !self.bounds.is_empty());
         if doubtful.is_none() {
             let (gradient, is_rough) = match self.scanned.take() {
@@ -468,15 +468,17 @@ impl Data for InMemory<'_> {
                 self.anchor(&residual, self.rough_error.filter(|_| is_rough).unwrap_or(0.0));
             doubtful =
                 self.screen.doubtful(penalty, if is_rough { margin } else { 0.0 }, usize::MAX);
-            exact = (!is_rough).then_some(gradient);
+            scan = Some((gradient, is_rough));
         }
         let (scales, is_centred) =
             (&self.standardisation.inverse_scales, self.weighting.has_intercept);
-        let exact = |terms: &[usize]| match &exact {
-            Some(gradient) => Ok(terms.iter().map(|&term| gradient[term]).collect()),
-            None => gradient_of(self.block, scales, is_centred, &residual, terms),
+        let exact = |terms: &[usize]| match &scan {
+            Some((gradient, false)) => Ok(terms.iter().map(|&term| gradient[term]).collect()),
+            _ => gradient_of(self.block, scales, is_centred, &residual, terms),
         };
         let sizes = (limit, limit.max(self.doubt_limit));
-        Ok(vec![self.screen.check(penalty, doubtful.unwrap_or_default(), sizes, &exact)?])
+        let check = self.screen.check(penalty, doubtful.unwrap_or_default(), sizes, &exact)?;
+        scan.into_iter().for_each(|own| self.passes.recycle(own.0));
+        Ok(vec![check])
     }
 }

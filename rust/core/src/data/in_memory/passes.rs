@@ -25,11 +25,11 @@ pub struct Work {
 }
 
 impl Work {
-    /// Only sparse columns are taken to be nearly orthogonal.
-    pub fn gradients_per_newton_step(self, n_rows: usize) -> usize {
+    pub fn gradients_per_newton_step(self, n_rows: usize, is_costly: bool) -> usize {
         let is_sparse = self.dense <= n_rows * (FEW_DENSE + self.size / 50);
         let gradient = self.dense / 2 + 3 * self.sparse + 4 * n_rows + 30 * self.size;
-        usize::from(is_sparse) * 3 * self.size * self.size / gradient
+        let per_entry = if is_costly { 12 } else { 3 * usize::from(is_sparse) };
+        per_entry * self.size * self.size / gradient
     }
 
     pub fn add(&mut self, column: &Centred) {
@@ -61,12 +61,14 @@ pub struct Passes<'a> {
     scans: Queue<(Vec<f64>, bool), (Vec<f64>, bool)>,
     descents: Queue<Descent, Option<Swept>>,
     choice: Mutex<Choice<'a>>,
+    /// The results of earlier scans, whose pages need no faults.
+    spare: Mutex<Vec<Vec<f64>>>,
 }
 
 impl<'a> Passes<'a> {
     pub fn new(design: &'a Design<'a>, weights: Vec<Arc<Vec<f64>>>) -> Self {
         let (scans, descents) = (Queue::new(weights.len()), Queue::new(weights.len()));
-        Self { design, weights, scans, descents, choice: Mutex::default() }
+        Self { design, weights, scans, descents, choice: Mutex::default(), spare: Mutex::default() }
     }
 
     pub fn n_seats(&self) -> usize {
@@ -80,6 +82,10 @@ impl<'a> Passes<'a> {
         may_be_rough: bool,
     ) -> (Vec<f64>, bool) {
         self.scans.ask(seat, (vectors, may_be_rough)).await
+    }
+
+    pub fn recycle(&self, scan: Vec<f64>) {
+        self.spare.lock().expect("no holder panics").push(scan);
     }
 
     /// `None` if covariance updates would be cheaper.
@@ -105,7 +111,10 @@ impl<'a> Passes<'a> {
         let (n_rows, is_rough) = (self.design.n_rows(), asked.iter().all(|own| own.1));
         let vectors: Vec<&[f64]> = asked.iter().flat_map(|own| own.0.chunks(n_rows)).collect();
         let pass = if is_rough { Pass::Rough } else { Pass::Values };
-        let mut scans = self.design.scan(&vectors, pass)?.into_iter();
+        let mut scans = std::mem::take(&mut *self.spare.lock().expect("no holder panics"));
+        scans.resize(vectors.len(), Vec::new());
+        self.design.scan_into(&vectors, pass, &mut scans)?;
+        let mut scans = scans.into_iter();
         let answer = |own: &(Vec<f64>, bool)| {
             let outputs = scans.by_ref().take(own.0.len() / n_rows);
             let joined = outputs.reduce(|mut first, next| {

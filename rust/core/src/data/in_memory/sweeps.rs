@@ -8,7 +8,7 @@
 use std::sync::Arc;
 
 use pulp::Simd;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::lane_data::{Columns, RowWeights};
 use super::passes::Work;
@@ -20,8 +20,8 @@ use crate::linalg::{
     ANDERSON_MEMORY, Lanes, already_vectorised, anderson_shares, vectorised, with_simd,
 };
 use crate::penalty::{Coordinate, Shape};
-use crate::runtime::checkpoint;
 use crate::runtime::memory::require;
+use crate::runtime::{self, checkpoint};
 
 /// Sweeps between Anderson steps (Bertrand and Massias, 2021).
 const MEMORY: usize = ANDERSON_MEMORY;
@@ -117,7 +117,7 @@ impl<'a, L: Lanes> Sweeps<'a, L> {
         let guess = self.load_state(weights.len(), lanes);
         let (share, budget) = (if is_quadratic { 0.0 } else { 0.02 }, budget.clamp(1, MOST_SWEEPS));
         let n_sweeps = with_simd!(simd => self.iterate(simd, shape, &guess, share, budget))?;
-        Ok(self.results(lanes, n_sweeps))
+        self.results(lanes, n_sweeps)
     }
 
     fn load_weights(&mut self, weights: &[Arc<Vec<f64>>], lanes: &[(usize, &Descent)]) {
@@ -143,12 +143,12 @@ impl<'a, L: Lanes> Sweeps<'a, L> {
         }
         self.slots.resize(n_lanes, Vec::new());
         let admitted = lanes.iter().flat_map(|&(lane, own)| &own.slots[self.slots[lane].len()..]);
+        let mut seen = FxHashSet::default();
         let mut new: Vec<(&Slot, Centred)> = admitted
-            .filter(|slot| !self.index.contains_key(&slot.term))
+            .filter(|slot| !self.index.contains_key(&slot.term) && seen.insert(slot.term))
             .map(|slot| (slot, Centred { column: design.column(slot.term), centre: slot.centre }))
             .collect();
-        new.sort_by_key(|(slot, column)| (std::cmp::Reverse(column.length()), slot.term));
-        new.dedup_by_key(|pair| pair.0.term);
+        new.sort_by_cached_key(|(slot, column)| (std::cmp::Reverse(column.length()), slot.term));
         let bytes =
             |column: &Centred| 2048 + if column.is_sparse() { 24 * column.length() } else { 0 };
         require(new.iter().map(|pair| bytes(&pair.1)).sum(), "The columns of all folds")?;
@@ -223,7 +223,7 @@ impl<'a, L: Lanes> Sweeps<'a, L> {
         self.try_step(shape, guess);
         let (mut history, mut goal) = (Vec::new(), 1.0_f64);
         let (all, mut slow): (Vec<usize>, _) = ((0..self.entries.len()).collect(), Vec::new());
-        let mut violations = vec![0.0; all.len()];
+        let mut violations = vec![L::default(); all.len()];
         for sweeps in 1..=budget {
             checkpoint()?;
             for _ in 0..SLOW_SWEEPS {
@@ -243,8 +243,10 @@ impl<'a, L: Lanes> Sweeps<'a, L> {
                 history = vec![self.coefs.clone()];
             }
             if history.len() == 1 {
-                let scored =
-                    violations.iter().map(|&violation| violation as f32).zip(0..).collect();
+                let mut scored = Vec::with_capacity(all.len());
+                for (index, violation) in violations.iter().enumerate() {
+                    scored.push((violation.largest(simd) as f32, index));
+                }
                 slow = best(scored, all.len() / COLUMNS_PER_SLOW);
             }
         }
@@ -259,9 +261,9 @@ impl<'a, L: Lanes> Sweeps<'a, L> {
         simd: impl Simd,
         shape: Shape,
         chosen: &[usize],
-        violations: &mut [f64],
+        violations: &mut [L],
     ) -> f64 {
-        let (mut worst, mut offset, mut scratch) = (0.0, self.offset, Vec::new());
+        let (mut worst, mut offset, mut scratch) = (L::default(), self.offset, Vec::new());
         let residual = &mut self.residual[..];
         let (patterns, pattern_of) =
             (&self.weights.patterns[..], &self.weights.pattern_of[..residual.len()]);
@@ -273,10 +275,9 @@ impl<'a, L: Lanes> Sweeps<'a, L> {
             let (next, curvature) = shrink(shape, entry, self.bounds[index], *coef, gradient);
             let change = (next - *coef)
                 .zip(entry.strictness, |change, strict| if strict > 0.0 { change } else { 0.0 });
-            let violation = (change.magnitude() * curvature * entry.strictness).largest(simd);
-            (violations[index], worst) =
-                (violation, if violation > worst { violation } else { worst });
-            if violation > 0.0 {
+            let violation = change.magnitude() * curvature * entry.strictness;
+            (violations[index], worst) = (violation, violation.larger(worst));
+            if change.lanes().iter().fold(false, |any, &own| any | (own != 0.0)) {
                 *coef += change;
                 offset += change * entry.mean;
                 for (&row, &value) in rows.iter().zip(values) {
@@ -286,7 +287,7 @@ impl<'a, L: Lanes> Sweeps<'a, L> {
             }
         }
         self.offset = offset;
-        worst
+        worst.largest(simd)
     }
 
     /// Anderson's step: the combination of the last iterates whose changes best cancel.
@@ -373,7 +374,7 @@ impl<'a, L: Lanes> Sweeps<'a, L> {
         }
     }
 
-    fn results(&mut self, lanes: &[(usize, &Descent)], n_sweeps: usize) -> Vec<Swept> {
+    fn results(&mut self, lanes: &[(usize, &Descent)], n_sweeps: usize) -> Result<Vec<Swept>> {
         self.change.fill(L::default());
         vectorised(
             #[inline(always)]
@@ -396,9 +397,9 @@ impl<'a, L: Lanes> Sweeps<'a, L> {
                 coefs.push(coef);
             }
             let predictor = self.change.iter().map(|sum| sum.lanes()[lane] - constant).collect();
-            Swept { coefs, predictor, intercept_change, n_sweeps }
+            Ok(Swept { coefs, predictor, intercept_change, n_sweeps })
         };
-        lanes.iter().map(of_lane).collect()
+        runtime::map(lanes, of_lane)
     }
 }
 
