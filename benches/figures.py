@@ -24,6 +24,7 @@ SECTIONS = {
     "interfaces": "interfaces.py",
     "memory": "memory.py",
     "scaling": "scaling.py",
+    "many-terms": "many_terms.py",
     "census": "census.py",
     "kernels": "kernels.py kernels",
     "threads": "kernels.py threads",

@@ -1,38 +1,59 @@
-"""Time and peak memory of a cross-validated lasso, at ten times the usual rows, terms and folds.
+"""Time and memory of each family of estimators, at its usual size and at ten times that.
 
-python benches/scaling.py
+    python benches/scaling.py [ESTIMATOR ...]
 
-Each case runs in a process of its own. Memory is that process's peak, with its data and imports.
+Each case runs in a process of its own, with default settings. Memory is what the fit adds.
 """
 
-import numpy as np
-from harness import apart, print_header, print_row, weighed
-from riata import CV, Lasso, basis
+import sys
 
-# Rows, inputs, the degree of the polynomial, and folds.
-CASES = {
-    "columns": (10_000, 100, 1, 10),
-    "columns, rows x 10": (100_000, 100, 1, 10),
-    "columns, terms x 10": (10_000, 1000, 1, 10),
-    "columns, folds x 10": (10_000, 100, 1, 100),
-    "products": (500, 100, 2, 10),
-    "products, rows x 10": (5000, 100, 2, 10),
-    "products, terms x 10": (500, 320, 2, 10),
-    "products, folds x 10": (500, 100, 2, 100),
+import numpy as np
+import pandas as pd
+import riata
+from harness import apart, print_header, print_row, weighed
+
+# Rows, numeric inputs, and the levels of a factor.
+SIZES = {
+    "Usual": (3000, 20, 50),
+    "Rows x 10": (30_000, 20, 50),
+    "Inputs x 10": (3000, 200, 50),
+    "Rows and levels x 10": (30_000, 20, 500),
+}
+# The class, its parameters, and the arguments of `fit`.
+ESTIMATORS = {
+    "Lasso": ("Lasso", {}, {}),
+    "Lasso, plug-in": ("Lasso", {"alpha": "plugin", "post": True}, {}),
+    "Lasso, absorbed": ("Lasso", {}, {"absorb": "g"}),
+    "ElasticNet, BIC": ("ElasticNet", {"alpha": "bic"}, {}),
+    "Ridge": ("Ridge", {}, {}),
+    "Lava": ("Lava", {}, {}),
+    "MCP": ("MCP", {}, {}),
+    "AdaptiveLasso": ("AdaptiveLasso", {}, {}),
+    "GroupLasso": ("GroupLasso", {}, {}),
+    "FusedLasso": ("FusedLasso", {}, {}),
+    "Stepwise": ("Stepwise", {}, {}),
+    "LogisticLasso": ("LogisticLasso", {}, {"y": "d"}),
+    "Lasso, Cox": ("Lasso", {"loss": "cox"}, {"y": ["time", "d"]}),
+    "DoubleLasso": ("DoubleLasso", {}, {"treatment": "d"}),
+    "TreatmentEffect": ("TreatmentEffect", {}, {"treatment": "d"}),
 }
 
 
-def measure(n_rows, n_inputs, degree, folds):
+def measure(name: str, n_rows: int, n_inputs: int, n_levels: int) -> str:
     rng = np.random.default_rng(0)
-    X = rng.standard_normal((n_rows, n_inputs))
-    y = X[:, :5].sum(axis=1) + X[:, 0] * X[:, 1] + rng.standard_normal(n_rows)
-    model = Lasso(CV(folds), basis=basis.polynomial(degree), progress=False)
-    cost = weighed(lambda: model.fit(X, y))[0]
-    sizes = f"{n_rows:,}", f"{len(model.coef_):,}", folds
-    return *sizes, f"{cost.seconds:.2f}", f"{cost.peak:.0f}", f"{cost.added:.0f}"
+    X, codes = rng.standard_normal((n_rows, n_inputs)), rng.integers(n_levels, size=n_rows)
+    signal = X[:, :5].sum(axis=1) / 2 + rng.standard_normal(n_levels)[codes] / 2
+    d = 1.0 * (signal / 2 > rng.logistic(size=n_rows))
+    columns = {"y": signal + d + rng.standard_normal(n_rows), "d": d, "g": pd.Categorical(codes)}
+    kind, parameters, arguments = ESTIMATORS[name]
+    if parameters.get("loss") == "cox":
+        columns["time"] = rng.exponential(np.exp(-signal))
+    table, model = pd.DataFrame(X).add_prefix("x").assign(**columns), getattr(riata, kind)
+    cost = weighed(lambda: model(**parameters).fit(table, **{"y": "y"} | arguments))[0]
+    return f"{cost.seconds:.2f} s, {cost.added:.0f} MB"
 
 
 if __name__ == "__main__":
-    print_header("<Case", "Rows", "Terms", "Folds", "Seconds", "Peak MB", "Added by the fit")
-    for name, case in CASES.items():
-        print_row(name, *apart(measure, *case))
+    print_header("<Estimator", *SIZES)
+    for name in sys.argv[1:] or ESTIMATORS:
+        print_row(name, *(apart(measure, name, *size) for size in SIZES.values()))

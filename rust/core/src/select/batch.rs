@@ -61,7 +61,7 @@ impl<'a> Batch<'a> {
             let size = match samples[0].source.blocks.resident() {
                 None => samples.len(),
                 Some(_) if !samples[0].source.cells.is_empty() => 1,
-                Some(block) => InMemory::batch_size(block),
+                Some(block) => InMemory::batch_size(block, samples.len()),
             };
             let count = samples.len().div_ceil(size);
             let edge = move |batch: usize| (batch * samples.len()).div_ceil(count);

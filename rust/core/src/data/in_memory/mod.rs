@@ -73,8 +73,16 @@ pub struct InMemory<'a> {
 
 impl<'a> InMemory<'a> {
     /// How many samples gain from sharing their passes.
-    pub fn batch_size(block: &Block) -> usize {
-        if block.design.scan_is_traffic() { Wide::COUNT } else { 1 }
+    pub fn batch_size(block: &Block, n_samples: usize) -> usize {
+        let is_dense = block.design.dense_terms_and_sparse_work().1 == 0;
+        match block.design.scan_is_traffic() {
+            false => 1,
+            // Newton steps then cost more than scans, and a lone batch would wait for its slowest.
+            true if is_dense && !block.loss.is_quadratic() => {
+                Wide::COUNT.min(n_samples.div_ceil(2))
+            }
+            true => Wide::COUNT,
+        }
     }
 
     /// Fails unless there is room for this many samples at once.
