@@ -1,9 +1,9 @@
-"""Runs the benchmarks behind docs/performance.md, and writes their tables into it.
+"""Runs the benchmarks behind the manual, and writes their tables into it.
 
     python benches/figures.py [SECTION ...] [--also PYTHON]
 
 A section's table goes between the lines `<!-- figures: SECTION -->` and `<!-- end -->`. By default
-every section that the page has is run. `--also` names a second Python to look for peers in.
+every section that a page has is run. `--also` names a second Python to look for peers in.
 """
 
 import argparse
@@ -14,7 +14,7 @@ from pathlib import Path
 
 FOLDER = Path(__file__).parent
 SECTIONS = {
-    "headline": "lasso.py headline --seeds 1 2 3",
+    "headline": "lasso.py headline --seeds 1",
     "wider": "lasso.py wider",
     "defaults": "defaults.py",
     "estimators": "estimators.py",
@@ -52,7 +52,7 @@ def draw(table: str, path: Path) -> None:
     names = sorted(ratios, key=ratios.get)
     figure, axes = plt.subplots(figsize=(7, 3.4), layout="constrained")
     axes.bar_label(axes.barh(names, [ratios[name] for name in names]), fmt=" %.3gx")
-    label = "times faster than the fastest peer, on the worst of three seeds"
+    label = "times faster than the fastest peer"
     axes.set(xscale="log", xlim=(1, 3 * max(ratios.values(), default=1)), xlabel=label)
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, dpi=100)
@@ -62,19 +62,22 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))
     parser.add_argument("--also", metavar="PYTHON")
-    parser.add_argument("--page", type=Path, default=FOLDER.parent / "docs" / "performance.md")
-    options = parser.parse_args()
-    page = options.page
-    marked = [own for own in SECTIONS if place_of(own).search(page.read_text("utf-8"))]
-    if not marked or set(options.sections) - set(marked):
-        parser.error(f"{page} has markers for these sections only: {marked}")
-    for section in options.sections or marked:
-        table = measure(section, options.also)
+    options, manual = parser.parse_args(), FOLDER.parent / "docs"
+    pages = {
+        section: page
+        for page in manual.glob("*.md")
+        for section in SECTIONS
+        if place_of(section).search(page.read_text("utf-8"))
+    }
+    if set(options.sections) - set(pages):
+        parser.error(f"the manual has markers for these sections only: {list(pages)}")
+    for section in options.sections or pages:
+        table, page = measure(section, options.also), pages[section]
         print(table)
         before, after = place_of(section).split(page.read_text("utf-8"))
         page.write_text(f"{before}\n{table}\n{after}", "utf-8")
         if section == "headline":
-            draw(table, page.parent / "images" / "speed.png")
+            draw(table, manual / "images" / "speed.png")
 
 
 if __name__ == "__main__":

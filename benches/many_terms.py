@@ -17,33 +17,26 @@ from riata import CV, Lasso, basis
 COLUMNS_AT_ONCE = 500
 
 
-def refitted_errors(model: Lasso, Z: np.ndarray, X: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Those of least squares on the selected terms, which the plug-in rule's loadings come from."""
-    columns = [np.ones(len(y))]
-    for term in model.terms_:
-        own = [own["position"] for own in term["factors"] for _ in range(own["power"])]
-        columns.append((Z if len(own) > 1 else X)[:, own].prod(axis=1))
-    design = np.column_stack(columns)
-    return (y - design @ np.linalg.lstsq(design, y)[0]) * np.sqrt(len(y) / (len(y) - len(columns)))
-
-
 def worst_gradient(model: Lasso, X: np.ndarray, y: np.ndarray) -> float:
     """Over all pairs, as a share of the term's penalty. At an optimum it is 1."""
     is_centred = model.path_.dictionary.atoms.profile.centred
-    Z, n, errors, worst = X - is_centred * X.mean(axis=0), len(y), y - model.predict(X), 0.0
-    refit = refitted_errors(model, Z, X, y) if model.alpha == "plugin" else None
+    Z, (n, first), errors = X - is_centred * X.mean(axis=0), X.shape, y - model.predict(X)
+    loadings, known, others, least = getattr(model, "loadings_", None), 0.0, 0.0, np.inf
     for start in range(0, len(X.T), COLUMNS_AT_ONCE):
         left, right = Z[:, start : start + COLUMNS_AT_ONCE], Z[:, start:]
-        means, squares = left.T @ right / n, (left**2).T @ right**2 / n
-        variances = squares - means**2
-        varies = variances > 1e-10 * squares
-        if refit is not None:
-            weighted = left * refit[:, None] ** 2 / n
-            robust = (weighted * left).T @ right**2 - 2 * means * (weighted.T @ right)
-            variances = np.maximum(robust + means**2 * refit.var(), variances * refit.var())
-        gradients = (left * errors[:, None]).T @ right / n
-        worst = max(worst, np.abs(gradients[varies] / np.sqrt(variances[varies])).max())
-    return worst / model.alpha_
+        pairs = np.triu_indices(len(left.T), m=len(right.T))
+        means, squares = (left.T @ right)[pairs] / n, ((left**2).T @ right**2)[pairs] / n
+        gradients = np.abs((left * errors[:, None]).T @ right)[pairs] / n
+        varies = squares - means**2 > 1e-10 * squares
+        deviations = np.sqrt(np.where(varies, squares - means**2, np.inf))
+        if loadings is not None:
+            own = loadings[:, first : (first := first + len(means))].tocoo()
+            known = max(known, (gradients[own.col] / own.data).max(initial=0))
+            least = min(least, (own.data / deviations[own.col]).min(initial=np.inf))
+            gradients[own.col] = 0
+        others = max(others, (gradients / deviations).max())
+    # The plug-in rule has one floor under all loadings, as a multiple of the term's deviation.
+    return max(known, others / (1 if loadings is None else least)) / model.alpha_
 
 
 def mice(alpha) -> list[str]:

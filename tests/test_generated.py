@@ -101,7 +101,7 @@ def test_each_loss(loss, alpha, generating):
     assert_same(generating(model, X, y), model.fit(X, y), X)
 
 
-@pytest.mark.parametrize("alpha", [CV(3), "bic", "ebic"], ids=repr)
+@pytest.mark.parametrize("alpha", [CV(3), "bic", "ebic", "alo", riata.Budget(2.0)], ids=repr)
 def test_the_automatic_grid_finds_the_same_minimum(alpha, generating):
     X, _, y = planted()
     model = Lasso(alpha, basis=SQUARE, tol=1e-7)
@@ -199,3 +199,15 @@ def test_too_many_terms_are_refused_at_once():
         Lasso(basis=basis.polynomial(4)).fit(X, X[:, 0])
     with pytest.raises(ValueError, match="This penalty needs a list of all terms"):
         riata.Ridge(basis=basis.polynomial(3)).fit(X, X[:, 0])
+
+
+@pytest.mark.parametrize("alpha", [CV(3), "plugin", 0.01], ids=repr)
+@pytest.mark.parametrize("noise", [0, 1e-4])
+def test_a_fit_with_almost_no_noise(alpha, noise, generating):
+    X, signal, y = planted()
+    X -= X.mean(axis=0)
+    y = X[:, 1] * X[:, 7] / X[:, 1].std() / X[:, 7].std() + noise * (y - signal)
+    model = generating(Lasso(alpha, basis=SQUARE), X, y)
+    assert is_generated(model)
+    assert_allclose(model.predict(X), y, atol=0.1)
+    assert not generating(Lasso(alpha, basis=SQUARE), X, np.ones(N)).selected_

@@ -31,6 +31,8 @@ class Anchors:
     """All that is known of one sample's gradients."""
 
     scans: list[Anchor] = field(default_factory=list)
+    has_missed: bool = False
+    """Whether the last scan was too far ahead to bound the first residual."""
     _checked: list[Floats] = field(default_factory=list)
     _bounds: list[float] = field(default_factory=list)
 
@@ -60,7 +62,7 @@ class Anchors:
 
     def next_to_scan(self, residuals: Floats) -> int:
         """The last row whose scan is likely to bound all those before it."""
-        if not self.scans:
+        if self.has_missed or not self.scans:
             return 0
         nearest = [self.scans[k] for k in np.unique(_reach(residuals[:1], self.scans)[1]).tolist()]
         share = min(own.bound / np.linalg.norm(own.residual) for own in nearest)

@@ -132,6 +132,7 @@ class Shortlist:
         if not scans:
             anchors.scans.append(self._scan(measure, residuals[anchors.next_to_scan(residuals)]))
             bounds, scans = anchors.near(residuals)
+            anchors.has_missed = not scans
         leaders = np.sort(np.concatenate([own.leaders for own in scans or anchors.scans[-1:]]))
         leaders = leaders[np.diff(leaders, prepend=-1) > 0]
         leaders = np.setdiff1d(leaders, self._seen, assume_unique=True)

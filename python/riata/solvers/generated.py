@@ -42,7 +42,7 @@ def certified(solve: Callable[[Request], Paths], problem: Problem, request: Requ
     shortlist, progress = problem.shortlist, request.progress
     assert shortlist is not None
     request = replace(request, n_unlisted=shortlist.n_unlisted, progress=None)
-    limit = request.max_terms or np.inf
+    limit = np.inf if request.max_terms is None else request.max_terms
     n_kept = int(np.sum(request.factors_of(problem.n_coefs) == 0))
     while True:
         own = replace(request, post=False, keep_folds=True)
