@@ -131,6 +131,22 @@ def test_estimated_parameters_are_near_the_truth(n_terms):
     assert Lasso(0.1, loss="quantile").fit(X, y).loss_.bandwidth == pytest.approx(0.063, rel=0.15)
 
 
+@pytest.mark.parametrize("shape", [(300, 1500), (300, 280), (250, 50)])
+def test_estimated_parameters_allow_for_what_the_pilot_has_fitted(shape):
+    rng, ratios = np.random.default_rng(0), []
+    for _ in range(10):
+        X = rng.standard_normal(shape)
+        signal = X[:, :5] @ [0.3, -0.3, 0.2, 0.2, 0.1]
+        counts = rng.poisson(np.exp(signal) * rng.gamma(2, 0.5, len(X)))
+        y = 10 * signal + rng.standard_normal(len(X))
+        dispersion = Lasso(1, loss=NegativeBinomial()).fit(X, counts).loss_.dispersion
+        threshold = Lasso(1, loss="huber").fit(X, y).loss_.threshold
+        bandwidth = Lasso(1, loss="quantile").fit(X, y).loss_.bandwidth
+        ratios.append([dispersion / 0.5, threshold / 1.345, bandwidth / 0.063])
+    assert np.min(ratios) > 0.2
+    assert_allclose(np.mean(ratios, axis=0), 1, atol=0.2)
+
+
 @pytest.mark.parametrize("loss", ["huber", "quantile"])
 @pytest.mark.parametrize("n_terms", [6, 300])
 def test_gross_outliers_do_not_move_a_robust_fit(loss, n_terms):

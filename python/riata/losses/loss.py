@@ -22,6 +22,9 @@ _BY_NAME: dict[str, type[Loss]] = {}
 class Pilot(Protocol):
     """A first fit, from which a loss estimates a parameter of its own."""
 
+    spent: float
+    """The degrees of freedom that it has used, as a share of the rows."""
+
     def size(self, level: float) -> float:
         """A quantile of the absolute errors, which is never 0."""
 

@@ -56,7 +56,8 @@ class Huber(Loss):
         return "threshold" if self.threshold is None else None
 
     def estimated(self, pilot: Pilot) -> Self:
-        return replace(self, threshold=float(_HUBER_CONSTANT * pilot.size(0.5) / ndtri(0.75)))
+        deviation = pilot.size(0.5) / ndtri(0.75) / (1 - pilot.spent) ** 0.5
+        return replace(self, threshold=float(_HUBER_CONSTANT * deviation))
 
 
 @dataclass(repr=False)
@@ -117,7 +118,8 @@ class Quantile(Loss):
 
     def estimated(self, pilot: Pilot) -> Self:
         share = min(0.4 * self.residual_deviation, self.q, 1 - self.q)
-        return replace(self, bandwidth=pilot.size(share) / 4)
+        # The pilot all but passes through a row for each coefficient, and those rows do not count.
+        return replace(self, bandwidth=pilot.size(pilot.spent + (1 - pilot.spent) * share) / 4)
 
 
 def _positive(name: str, value: float | None) -> float:

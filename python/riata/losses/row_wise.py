@@ -120,7 +120,8 @@ class NegativeBinomial(Loss):
     Parameters
     ----------
     dispersion : float or None
-        None is its maximum likelihood estimate at a pilot fit. The model's `loss_` has it.
+        None is its maximum likelihood estimate at a pilot fit, adjusted for that fit's degrees of
+        freedom unless alpha is 0. The model's `loss_` has it.
 
     References
     ----------
@@ -154,7 +155,7 @@ class NegativeBinomial(Loss):
 
     def estimated(self, pilot: Pilot) -> Self:
         def slope(log_dispersion: float) -> float:
-            return pilot.mean(partial(_dispersion_slopes, np.exp(-log_dispersion)))
+            return pilot.mean(partial(_dispersion_slopes, np.exp(-log_dispersion), pilot.spent))
 
         least = _DISPERSIONS[0] / max(pilot.mean(np.maximum), 1)
         low, high = np.log([least, _DISPERSIONS[1]])
@@ -167,10 +168,15 @@ class NegativeBinomial(Loss):
         return _read_amounts(self, y, allows_zero=True)
 
 
-def _dispersion_slopes(size: float, y: Floats, mean: Floats) -> Floats:
-    """The slope of each row's log-likelihood in the log of the dispersion, which is `1 / size`."""
+def _dispersion_slopes(size: float, leverage: float, y: Floats, mean: Floats) -> Floats:
+    """The slope of each row's log-likelihood in the log of the dispersion, which is `1 / size`.
+
+    The term in `leverage` is Cox and Reid's (1987) adjustment for the fitted coefficients.
+    """
     gain = digamma(y + size) - digamma(size) - np.log1p(mean / size)
-    return np.asarray(size * ((y - mean) / (size + mean) - gain))
+    return np.asarray(
+        size * ((y - mean) / (size + mean) - gain) + leverage / 2 * mean / (size + mean)
+    )
 
 
 def _read_amounts(loss: Loss, y: Vector, *, allows_zero: bool) -> Floats:

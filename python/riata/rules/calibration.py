@@ -3,6 +3,9 @@
 The pilot is an unpenalised fit: of all terms if they are few, and else of those that a lasso picks
 at a penalty which noise seldom passes. It and the parameter are found in turn. The pilot does not
 depend on the penalty or the rule, so all folds share one loss, as does a refit at `alpha_`.
+
+The estimate allows for the pilot's degrees of freedom, except in a model with no penalty, where it
+is the textbook one.
 """
 
 from collections.abc import Callable
@@ -17,9 +20,10 @@ from scipy.special import ndtri
 from riata.data import Problem, Variables
 from riata.data.quantiles import quantiles_of
 from riata.data.rows import Rows
+from riata.results.path import Path
 from riata.solvers import Request
 from riata.solvers.descent import descend, fit_unpenalised
-from riata.support.types import Floats, Ints
+from riata.support.types import Floats
 
 # All terms are fitted if they are no more than this many, and this share of the rows.
 _FEW_TERMS = 50, 0.2
@@ -29,6 +33,8 @@ _SETTLED, _EXACT = 0.2, 1e-6
 # The least size of the errors, as a share of those of a constant, and of their own median.
 _LEAST_SIZE, _LEAST_SHARE = 1e-4, 0.1
 _PARTS = 400
+# However many terms are fitted, they count as no more than this share of the rows.
+_MOST_SPENT = 0.9
 
 
 class _Fitted(NamedTuple):
@@ -58,8 +64,10 @@ class _Fitted(NamedTuple):
 class _Pilot:
     """As `riata.losses.loss.Pilot`."""
 
-    def __init__(self, problem: Problem, predictor: Variables, floor: float = 0) -> None:
-        self.predictor, self._floor = predictor, floor
+    def __init__(
+        self, problem: Problem, predictor: Variables, floor: float = 0, spent: float = 0
+    ) -> None:
+        self.predictor, self._floor, self.spent = predictor, floor, spent
         self.blocks = problem.rows.map(partial(_Fitted.of, predictor))
 
     @cached_property
@@ -92,13 +100,17 @@ def calibrated(problem: Problem, factors: Floats | None, is_unpenalised: bool) -
     pilot, floor = _null_pilot(problem), 0.0
     if given.is_robust:
         floor = _LEAST_SIZE * pilot.size(0.5)
-    loss = given.estimated(pilot)
+    loss, lasso = given.estimated(pilot), pilot.predictor
     for _ in range(_MOST_ROUNDS):
         problem = problem.with_loss(loss)
         if not fits_all:
-            terms = _selected(problem, factors, pilot.predictor)
+            # A refit of noise terms would lower the penalty and admit more, without end. Under a
+            # robust loss it cannot, since the residuals are clipped at their own scale.
+            path = _lasso(problem, factors, pilot.predictor if given.is_robust else lasso)
+            lasso, terms = path.predictor(0), np.union1d(path.used(), np.flatnonzero(factors == 0))
         path = fit_unpenalised(problem, terms, 1e-7 if is_unpenalised else 1e-4)[0]
-        pilot = _Pilot(problem, path.predictor(0), floor)
+        spent = 0 if is_unpenalised else len(path.used()) / problem.effective_rows
+        pilot = _Pilot(problem, path.predictor(0), floor, min(spent, _MOST_SPENT))
         old, loss = getattr(loss, name), given.estimated(pilot)
         if abs(getattr(loss, name) - old) <= (_EXACT if is_unpenalised else _SETTLED) * old:
             break
@@ -115,12 +127,11 @@ def _null_pilot(problem: Problem) -> _Pilot:
     return _Pilot(problem, replace(none, constants=centre))
 
 
-def _selected(problem: Problem, factors: Floats, predictor: Variables) -> Ints:
-    """The terms of a lasso whose penalty about two noise terms pass (Sun and Zhang, 2013)."""
+def _lasso(problem: Problem, factors: Floats, predictor: Variables) -> Path:
+    """At a penalty that about two noise terms pass, given these residuals (Sun and Zhang, 2013)."""
     squares = problem.rows.reduce(partial(_residual_squares, predictor), add) / problem.weight
     alpha = -ndtri(1 / max(problem.n_all_terms, 10)) * np.sqrt(squares / problem.effective_rows)
-    path = descend(problem, Request(factors=factors, tol=1e-2).at(alpha), warns=False).path
-    return np.union1d(path.row(0)[0], np.flatnonzero(factors == 0))
+    return descend(problem, Request(factors=factors, tol=1e-2).at(alpha), warns=False).path
 
 
 def _residual_squares(predictor: Variables, rows: Rows) -> float:
