@@ -1,6 +1,7 @@
 """The plug-in rule, against Stata's lassopack and against plain NumPy."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import riata
 import scipy.sparse as sp
@@ -301,3 +302,18 @@ def test_degenerate_data():
 def test_refusals(model, given, message):
     with pytest.raises(ValueError, match=message):
         model.fit(H, h, **given)
+
+
+@pytest.mark.parametrize("clusters", ["period", ["unit", "period"], riata.NeweyWest("period")])
+def test_clusters_across_fixed_effects_give_the_loadings_of_a_stream(clusters):
+    X, y = simulate(600, 30)
+    rows = np.arange(600)
+    table = pd.DataFrame(X).add_prefix("x").assign(y=y, unit=rows // 40, period=rows % 40)
+    table["w"] = (rows % 7) * (table.period != 3)
+    given = {"absorb": "unit", "clusters": clusters, "sample_weight": "w"}
+    terms = basis.polynomial(2, columns=list(table.columns[:30]))
+    whole, streamed = (
+        Lasso("plugin", basis=terms, keep=["x2"]).fit(own, "y", **given)
+        for own in (table, Chunks(lambda: [table[:250], table[250:]]))
+    )
+    assert_allclose(whole.loadings_, streamed.loadings_, rtol=1e-6, atol=1e-10)

@@ -62,14 +62,18 @@ def sum_squares(
 ) -> Floats:
     """`square` of all rows' scores, or of their totals by cluster. It must be a sum over those.
 
-    With `lags` the clusters are periods, and the squares of moving sums give Bartlett's weights.
+    With `lags` the clusters are periods.
     """
     sums = problem.rows.reduce(partial(_Sums.of, scores, square, clusters, lags > 0), _Sums.merged)
     totals = sums.scattered.fields[0]
     if clusters is None or not lags:
         return sums.complete + square(totals)
-    padded = np.pad(totals[clusters.has_weight[sums.scattered.keys]], ((lags, lags), (0, 0)))
-    return square(moving_sums(padded, lags))
+    return square(with_lags(totals[clusters.has_weight[sums.scattered.keys]], lags))
+
+
+def with_lags(totals: Floats, lags: int) -> Floats:
+    """From the totals of consecutive periods, rows whose squares have Bartlett's weights."""
+    return moving_sums(np.pad(totals, ((lags, lags), (0, 0))), lags) if lags else totals
 
 
 def moving_sums(values: Floats, lags: int) -> Floats:

@@ -16,6 +16,7 @@ from operator import add
 from typing import TypeAlias
 
 import numpy as np
+import scipy.sparse as sp
 
 from riata.data.clusters import (
     column_squares,
@@ -24,6 +25,7 @@ from riata.data.clusters import (
     outer_square,
     sum_squares,
     summing,
+    with_lags,
 )
 from riata.data.covariances import SPANNED
 from riata.data.dependence import Dependence
@@ -42,7 +44,7 @@ Draw: TypeAlias = Callable[[tuple[int, int]], Floats]
 
 # A difference of squares below this share of its parts has lost too many digits.
 _CANCELLATION = 1e-6
-_CELLS_AT_ONCE = 1 << 19
+_CELLS_AT_ONCE, _CELLS_IN_CACHE = 1 << 19, 1 << 18
 # The most sums within levels, and totals of scattered clusters, that one pass gathers.
 _MOST_TOTALS = 1 << 23
 # With so many kept terms, one Gram matrix costs less than a scan for each.
@@ -110,6 +112,9 @@ class Partialled:
 
     def _squares(self, multiplier: Multiplier, clusters: Labels | None, lags: int) -> Floats:
         problem, is_usable = self.problem, self.deviations > 0
+        has_one_factor = problem.has_all_rows and len(problem.absorbed) == 1
+        if has_one_factor and clusters is not None and (lags or not self._can_expand(clusters)):
+            return np.where(is_usable, self._across_levels(multiplier, clusters, lags), 0)
         squares, is_known = np.zeros(problem.n_terms), ~is_usable
         n_totals = 0 if clusters is None else int(np.sum(clusters.is_scattered | (lags > 0)))
         if not n_totals and self._can_expand(clusters):
@@ -137,6 +142,35 @@ class Partialled:
             return len(problem.absorbed) <= problem.has_all_rows
         # Residuals sum to 0 within each level, so its means drop out of a cluster that holds it.
         return all(is_nested(problem, own, clusters) for own in problem.absorbed)
+
+    def _across_levels(self, multiplier: Multiplier, clusters: Labels, lags: int) -> Floats:
+        """For clusters that cut across one absorbed factor, in memory.
+
+        One product sums a term within clusters and averages it within levels. Its fixed effects
+        and the kept terms then come off the clusters' totals, and not off each row.
+        """
+        problem = self.problem
+        rows = problem.in_memory("Summing across fixed effects")
+        (levels,), has_weight = rows.levels, np.flatnonzero(clusters.has_weight)
+        by_level = summing(levels.astype(np.int64), rows.n_levels)
+        by_cluster = summing(clusters.codes(rows.part).astype(np.int64), len(clusters.levels))
+        totals = sp.csr_array(by_cluster * multiplier(rows))[has_weight]
+        means = by_level * divided(rows.weights, _within(levels, rows.weights))
+        both = sp.csc_array(sp.vstack([totals, means]))
+        # Rows with no weight may hold anything.
+        both.eliminate_zeros()
+        of_levels, of_basis = totals @ by_level.T, totals @ rows.values(self._basis)
+        step = max(8, _CELLS_IN_CACHE // len(levels))
+
+        def squares(batch: int) -> Floats:
+            terms = np.arange(batch * step, min((batch + 1) * step, problem.n_terms))
+            own, effects = np.split(both @ rows.design.columns(terms), [len(has_weight)])
+            own -= of_levels @ effects
+            own -= of_basis @ self._slopes[:, terms]
+            return column_squares(with_lags(own, lags))
+
+        count, work = -(-problem.n_terms // step), len(levels) * problem.n_terms
+        return np.concatenate([np.zeros(0), *problem.each_fold(squares, count, work, None)])
 
     def _from_moments(self, multiplier: Multiplier) -> tuple[Floats, Floats]:
         """As `_expanded`, from the moments of all terms with the weights `u^2`."""
@@ -291,4 +325,8 @@ def _scores(
     step = max(1, _CELLS_AT_ONCE // len(vector))
     for start in range(0, len(terms), step):
         some = slice(start, start + step)
-        yield vector * (rows.values(terms[some]) - explained @ slopes[:, some])
+        values = rows.values(terms[some])
+        if len(basis):
+            # Both are then stored by column.
+            values -= (slopes[:, some].T @ explained.T).T
+        yield np.multiply(values, vector, out=values)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -19,7 +21,7 @@ _LEAST_FREEDOM = 0.1
 
 @dataclass(frozen=True)
 class Spread:
-    loadings: Floats
+    find_loadings: Callable[[], Floats]
     sigma: float
     """The root mean square of the residuals."""
     scores: list[tuple[Partialled, Multiplier]]
@@ -31,6 +33,11 @@ class Spread:
     floors: list[float]
     """For each output, the least loading as a multiple of the root of `Partialled.iid_squares`."""
     is_refit: bool = True
+
+    @cached_property
+    def loadings(self) -> Floats:
+        """They take a pass over all terms, which a fit that is judged by its loss can spare."""
+        return self.find_loadings()
 
     def is_of(self, selected: Ints) -> bool:
         """Whether a fit that selects these terms would lead to these very loadings."""
@@ -62,7 +69,7 @@ class Noise:
         terms, sigma = self.terms, self.terms.problem.loss.residual_deviation or 1
         floor = sigma * np.sqrt(terms.problem.n_rows)
         loadings, scores = floor * np.sqrt(terms.iid_squares), [(terms, terms.iid())]
-        return Spread(loadings, sigma, scores, self.kept, self.kept, np.nan, [floor])
+        return Spread(lambda: loadings, sigma, scores, self.kept, self.kept, np.nan, [floor])
 
     def after(self, path: Path) -> Spread:
         """At a refit of what a penalised fit selected. A likelihood may have to do without."""
@@ -100,7 +107,7 @@ class Noise:
             each.append(self._spread(terms, model.y, used, scales, path.losses[0]))
         return replace(
             each[0],
-            loadings=np.concatenate([own.loadings for own in each]),
+            find_loadings=lambda: np.concatenate([own.loadings for own in each]),
             sigma=max(own.sigma for own in each),
             scores=[own.scores[0] for own in each],
             floors=[own.floors[0] for own in each],
@@ -123,20 +130,21 @@ class Noise:
         )
         absorbed = problem.n_absorbed / problem.n_rows if self.small_sample else 0
         inflation = 1 / max(1 - fitted - absorbed, _LEAST_FREEDOM)
-        multiplier, squares = terms.iid(), np.zeros(1)
-        if self.is_robust:
-            multiplier = terms.robust(errors)
-            squares = terms.squares(multiplier, dependence)
+        multiplier = terms.robust(errors) if self.is_robust else terms.iid()
+
+        def loadings() -> Floats:
+            squares = terms.squares(multiplier, dependence) if self.is_robust else np.zeros(1)
             if self.small_sample and dependence.groups:
                 # Uncentred, no score could pass the root of the number of clusters.
                 squares -= dependence.share * terms.problem.scan(errors)[0] ** 2
                 squares *= dependence.correction()[0] / max(1 - fitted, _LEAST_FREEDOM)
             else:
                 squares *= inflation
-        # A rare term may meet no large residual, and its robust loading is then too small.
-        if self.small_sample or not (self.is_robust and problem.loss.is_quadratic):
-            squares = np.maximum(squares, inflation * sigma**2 / curvature * terms.iid_squares)
-        loadings = curvature * np.sqrt(problem.n_rows * squares)
-        sigma *= np.sqrt(inflation)
-        floor = sigma * np.sqrt(problem.n_rows * curvature)
-        return Spread(loadings, sigma, [(terms, multiplier)], self.kept, used, float(loss), [floor])
+            # A rare term may meet no large residual, and its robust loading is then too small.
+            if self.small_sample or not (self.is_robust and problem.loss.is_quadratic):
+                squares = np.maximum(squares, inflation * sigma**2 / curvature * terms.iid_squares)
+            return np.asarray(curvature * np.sqrt(problem.n_rows * squares))
+
+        size = sigma * np.sqrt(inflation)
+        floor = size * np.sqrt(problem.n_rows * curvature)
+        return Spread(loadings, size, [(terms, multiplier)], self.kept, used, float(loss), [floor])
