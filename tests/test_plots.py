@@ -152,3 +152,39 @@ def test_each_constrained_fit_is_where_a_contour_touches_its_region():
         sizes = np.linalg.norm(contour, norm, axis=1)
         assert_allclose([sizes.min(), *contour[sizes.argmin()]], [0.8, *fit], atol=0.02)
         assert (fit[0] == 0) == (norm == 1)
+
+
+def readable_labels(axis):
+    """Those within view, which must not overlap."""
+    axis.figure.canvas.draw()
+    low, high = sorted(axis.get_view_interval())
+    ticks = [*axis.get_major_ticks(), *axis.get_minor_ticks()]
+    shown = [own for own in ticks if own.label1.get_text() and low <= own.get_loc() <= high]
+    boxes = [own.label1.get_window_extent() for own in shown]
+    assert all(box.count_overlaps(boxes) == 1 for box in boxes)
+    return {own.get_loc(): own.label1 for own in shown}
+
+
+@pytest.mark.parametrize("ends", [(0.09, 0.011), (0.5, 0.04), (0.0034, 0.0021), (2e-5, 1.5e-6)])
+def test_a_short_grid_is_readable_in_a_narrow_panel(ends):
+    model = Lasso(CV(2, alphas=np.geomspace(*ends, 5))).fit(*simulate(80, 5))
+    labels = readable_labels(model.cv_.plot(ax=pyplot.subplots(figsize=(2.5, 3))[1]).xaxis)
+    assert len(labels) >= 2
+    assert_allclose(
+        [float(text.replace("\N{MINUS SIGN}", "-")) for text in texts(labels.values())],
+        list(labels),
+    )
+
+
+@pytest.mark.parametrize(
+    ("n_levels", "width", "fewest"), [(300, 2.5, 5), (300, 12, 30), (8, 2.5, 8)]
+)
+def test_many_levels_are_readable(n_levels, width, fewest):
+    names = [f"$g{number:03}$" for number in range(n_levels)]
+    X = pd.DataFrame({"g": names * 2})
+    model = Lasso(0.01).fit(X, np.arange(len(X)) % 4)
+    ax = model.plot_effect("g", X, ax=pyplot.subplots(figsize=(width, 3))[1])
+    labels = readable_labels(ax.xaxis)
+    assert len(labels) >= fewest
+    assert texts(labels.values()) == [names[round(place)] for place in labels]
+    assert not any(label.get_parse_math() for label in labels.values())

@@ -10,7 +10,7 @@ import numpy as np
 
 from riata.results.summary import as_text
 from riata.support.checks import require_count
-from riata.support.types import Floats, Ints
+from riata.support.types import Floats
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 _LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 _MOST_LINES = 500
 _MOST_TICKS = 40
+_LONGEST_LEVEL = 24
+# From this ratio of the ends of a log scale on, its powers of ten are labels enough.
+_WIDE_RATIO = 100
 _MOST_DOTS = 1500
 
 
@@ -113,10 +116,31 @@ class Axis(NamedTuple):
             axis.set_major_locator(locator := dates.AutoDateLocator(minticks=3, maxticks=7))
             axis.set_major_formatter(dates.ConciseDateFormatter(locator))
         elif isinstance(grid := self.grid, list):
-            ticks: Ints = np.arange(0, len(grid), -(-len(grid) // _MOST_TICKS))
-            names = [as_text("<missing>" if grid[k] is None else str(grid[k])) for k in ticks]
-            is_crowded = axis.axis_name == "x" and max(map(len, names)) * len(names) > 40
-            axis.set_ticks(ticks, names, rotation=90 * is_crowded, **_LITERAL)
+            _label_levels(axis, ["<missing>" if own is None else str(own) for own in grid])
+
+
+def _label_levels(axis: Any, levels: list[str]) -> None:
+    """As many names as there is room for."""
+    from riata.results.ticks import LevelLocator, room_on, width_of
+
+    names = [_shortened(as_text(level)) for level in levels]
+    if len(set(names)) < len(names):
+        names = list(map(as_text, levels))
+    is_across = axis.axis_name == "x"
+    # The layout may yet take some of the room.
+    is_turned = is_across and width_of(names) * len(names) > 0.8 * room_on(axis)
+    # Only the ticks that exist now can be made literal, and the locator never needs more.
+    count = min(len(names), _MOST_TICKS)
+    axis.set_ticks(range(count), names[:count], rotation=90 * is_turned, **_LITERAL)
+    size = width_of(names) if is_across and not is_turned else None
+    axis.set_major_locator(LevelLocator(len(names), count, size))
+    axis.set_major_formatter(lambda place, _: names[np.clip(round(place), 0, len(names) - 1)])
+
+
+def _shortened(name: str) -> str:
+    """Both ends stay, since long names often share one of them."""
+    half = _LONGEST_LEVEL // 2
+    return name if len(name) <= _LONGEST_LEVEL else f"{name[: half - 1]}…{name[-half:]}"
 
 
 def plot_effect(
@@ -228,6 +252,12 @@ def _alpha_axis(ax: Axes, alphas: Floats, label: str) -> None:
         ax.set_xticks(alphas[:1], [f"{alphas[0]:.3g}"])
     elif len(positive) == len(alphas):
         ax.set_xscale("log")
+        if alphas.max() < _WIDE_RATIO * alphas.min():
+            from riata.results.ticks import RoundLocator
+
+            ax.xaxis.set_major_locator(RoundLocator())
+            ax.xaxis.set_major_formatter("{x:g}")
+            ax.xaxis.set_minor_formatter("")
     else:
         ax.set_xscale("symlog", linthresh=positive.min())
         ax.set_xlim(-0.2 * positive.min(), 1.5 * positive.max())
