@@ -10,6 +10,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose
 from riata import CV, Chunks, Lasso, basis
 from sklearn.base import clone
+from sklearn.pipeline import make_pipeline
 
 N = 300
 RNG = np.random.default_rng(0)
@@ -123,3 +124,19 @@ def test_row_numbers_are_pointed_out():
         "rownames"
         in Lasso(0, basis=basis.linear(["rownames", "age"])).fit(shuffled, "pay").selected_
     )
+
+
+def test_warnings_point_at_the_callers_line():
+    model, new = Lasso(0.1).fit(FULL, Y), FULL.assign(town="Looe")
+    calls = [
+        lambda: model.predict(new),
+        lambda: model.explain(new),
+        lambda: model.score(Chunks(lambda: [new]), Y),
+        lambda: make_pipeline(model).predict(new),
+        lambda: Lasso(0.1).fit(FULL.assign(id=np.arange(N)), Y),
+    ]
+    for call in calls:
+        with pytest.warns(UserWarning, match="New levels|numbers the rows") as caught:
+            call()
+        places = {(own.filename, own.lineno) for own in caught}
+        assert places == {(__file__, call.__code__.co_firstlineno)}

@@ -1,6 +1,7 @@
 """The losses for counts, amounts and outliers: beside other libraries, and beside a known truth."""
 
 import cvxpy as cp
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -277,3 +278,31 @@ def test_every_option_goes_with_every_loss(loss):
 def test_bad_input_names_its_cause(loss, y, message):
     with pytest.raises(ValueError, match=message):
         Lasso(0.1, loss=loss).fit(np.eye(4), np.array(y))
+
+
+@pytest.mark.parametrize("loss", ["squared", "poisson", "responses", "multinomial"])
+@pytest.mark.parametrize("offset", [0, 0.5, np.int64(2)])
+def test_one_number_is_the_offset_of_every_new_row(loss, offset):
+    X, signal = simulate(80, 4)
+    y = draw(loss, signal)
+    shape = (80, lasso_for(loss, 0.05).fit(X, y).loss_.n_outputs)
+    model = lasso_for(loss, 0.05).fit(X, y, offset=np.random.default_rng(0).random(shape))
+    each = np.full(shape, offset)
+    for rows in X, Chunks(lambda: [X[:30], X[30:]]):
+        assert_allclose(model.predict(rows, offset=offset), model.predict(X, offset=each))
+        assert model.score(rows, y, offset=offset) == pytest.approx(model.score(X, y, offset=each))
+    assert_allclose(model.explain(X, offset=offset), model.explain(X, offset=each))
+    with pytest.raises(ValueError, match="offset"):
+        model.predict(X, offset=np.nan)
+
+
+def test_an_offset_of_zero_gives_a_rate_without_the_column_of_exposure():
+    rng = np.random.default_rng(0)
+    policies = pd.DataFrame({"age": rng.normal(size=200), "log_years": rng.normal(size=200)})
+    claims = rng.poisson(np.exp(policies.age + policies.log_years))
+    model = Lasso(0.01, loss="poisson").fit(policies, claims, offset="log_years")
+    rates = model.predict(policies) / np.exp(policies.log_years)
+    assert_allclose(model.predict(policies, offset=0), rates)
+    assert_allclose(model.predict(policies[["age"]], offset=0), rates)
+    lazy = model.predict(dd.from_pandas(policies, npartitions=2), offset=0)
+    assert_allclose(lazy.compute(), rates)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +13,7 @@ from riata.storage import record
 from riata.support.checks import require_choice
 from riata.support.limits import require_magnitude
 from riata.support.types import Floats, Ints
+from riata.support.warn import warn
 
 
 @record("cells")
@@ -90,5 +90,5 @@ def report_empty(predictions: Floats, empty: str, cells: Cells, fault: str) -> F
         if empty == "error":
             raise ValueError(message)
         advice = "The prediction there is NaN; empty='mean' would give the mean of y"
-        warnings.warn(f"{message}. {advice}", UserWarning, stacklevel=3)
+        warn(f"{message}. {advice}")
     return predictions

@@ -1,7 +1,7 @@
 """A stream of `Chunks`, each reduced on a second thread while this one reads the next."""
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from itertools import chain
 from typing import Any
 
@@ -13,6 +13,7 @@ from riata.data.blocks import Merge, Part, T
 from riata.data.stream import NO_ROWS, Chunk, Opener, Stream, rows_of
 from riata.inputs.chunks import Chunks, is_streamed
 from riata.support.threads import blas_threads
+from riata.support.warn import thread_pool
 
 
 def tables_of(chunks: Chunks) -> Iterator[Any]:
@@ -59,7 +60,7 @@ class ChunkStream(Stream):
             total = result if total is None else merge(total, result)
 
         # Idle BLAS threads would spin on the cores that the reader and the engine need.
-        with blas_threads(1, 0), ThreadPoolExecutor(1) as worker:
+        with blas_threads(1, 0), thread_pool(1) as worker:
             table = next(tables, None)
             while table is not None:
                 part = opener(self._chunk(table, first_row, first_weighted))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from operator import add, methodcaller
@@ -26,6 +25,7 @@ from riata.losses import Cox, Loss, Squared
 from riata.support.progress import Progress
 from riata.support.threads import blas_threads
 from riata.support.types import Bools, Floats, Ints
+from riata.support.warn import thread_pool
 
 # On a stream, up to these, the moments of all terms cost less than the passes of a working set.
 MOST_STREAMED_TERMS = 1500
@@ -427,7 +427,7 @@ class Problem:
         else:
             workers = max(1, min(self.threads, count))
             rows.design.use_threads(self.threads // workers)
-        pool = ThreadPoolExecutor(workers)
+        pool = thread_pool(workers)
         try:
             with blas_threads(1, work):
                 for result in (pool.map if workers > 1 else map)(task, range(count)):

@@ -6,7 +6,6 @@ explains is taken from d. When only controls are selected, y, d and each instrum
 their residuals. With `alpha="auto"` all share their controls, which is two-stage least squares.
 """
 
-import warnings
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple, Self
 
@@ -33,6 +32,7 @@ from riata.rules import Rule
 from riata.storage import public
 from riata.support.checks import require_choice
 from riata.support.types import Floats, Ints
+from riata.support.warn import warn
 
 # Below this effective F, instruments count as weak (Montiel Olea and Pflueger, 2013).
 _WEAK = 23.1
@@ -202,11 +202,9 @@ class IVLasso(Effects):
                 if self._is_widened
                 else "conf_int is too short: use conf_set, or variance='auto'"
             )
-            warnings.warn(
+            warn(
                 f"The instruments are weak: the first-stage F is {least:.3g}, and under {_WEAK}. "
-                f"The estimate may lean towards least squares, and {advice}",
-                UserWarning,
-                stacklevel=3,
+                f"The estimate may lean towards least squares, and {advice}"
             )
 
     def _first_stage(self, sample: Sample) -> "tuple[Sample, _Stages]":

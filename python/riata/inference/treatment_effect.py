@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self
@@ -23,6 +22,7 @@ from riata.results.comparison import Column
 from riata.rules import Rule
 from riata.storage import public
 from riata.support.checks import require_choice, require_count, require_number
+from riata.support.warn import warn
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -149,20 +149,16 @@ class TreatmentEffect(Effects):
 
     def _warn(self, name: str, strength: float) -> None:
         if self.n_trimmed_:
-            warnings.warn(
+            warn(
                 f"Overlap is poor: in {self.n_trimmed_:,} of {self.n_rows_:,} rows the propensity "
                 f"of {name!r} is within trim={self.trim:g} of 0 or 1, and was trimmed. The effect "
-                "for such rows rests on extrapolation; see plot_overlap()",
-                UserWarning,
-                stacklevel=3,
+                "for such rows rests on extrapolation; see plot_overlap()"
             )
         if self.estimand == "late" and strength < _WEAK:
             self.cov_, self.se_ = np.full((1, 1), np.inf), np.full(1, np.inf)
-            warnings.warn(
+            warn(
                 f"The instrument {name!r} is weak: the first-stage F is {strength:.3g}, so the "
-                "standard error is infinite. IVLasso's conf_set holds however weak it is",
-                UserWarning,
-                stacklevel=3,
+                "standard error is infinite. IVLasso's conf_set holds however weak it is"
             )
 
     def plot_overlap(self, *, ax: Axes | None = None) -> Axes:

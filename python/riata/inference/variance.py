@@ -8,7 +8,6 @@ degrees of freedom when few of them are treated (Imbens and Kolesar, 2016).
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -25,6 +24,7 @@ from riata.data.leverage import Values, has_room, sum_scores
 from riata.data.rows import Rows
 from riata.rules.plugin import upper_quantile
 from riata.support.types import Bools, Floats, Ints
+from riata.support.warn import warn
 
 VARIANCES = "auto", "hc1"
 _CELLS_AT_ONCE = 1 << 19
@@ -292,10 +292,8 @@ def warn_if_blind(problem: Problem, names: Sequence[str], uncertainty: Uncertain
             if problem.dependence.groups
             else "row"
         )
-        warnings.warn(
+        warn(
             f"The effect of {', '.join(map(repr, blind[:10]))} rests on a single {unit}, so the "
             f"data cannot tell how far off it is: its standard error is infinite. More {unit}s "
-            "must differ in their treatment",
-            UserWarning,
-            stacklevel=5,
+            "must differ in their treatment"
         )

@@ -1,13 +1,13 @@
 """Finds a column that merely numbers the rows, as a saved index does."""
 
 import re
-import warnings
 
 import numpy as np
 
 from riata.inputs.table import Table
 from riata.inputs.values import Kind
 from riata.support.types import Ints
+from riata.support.warn import warn
 
 _FEWEST_ROWS, _HEAD = 30, 8
 _ID = re.compile(r"(?i:unnamed.*|index|row.?(names?|num.*|no)?|(.*[\W_])?id)|.*[a-z]I[dD]")
@@ -35,9 +35,7 @@ def warn_of_row_numbers(table: Table, columns: Ints) -> None:
         if (is_dense or _ID.fullmatch(name)) and len(np.unique(values.round())) == table.n_rows:
             found.append(name)
     if found:
-        warnings.warn(
+        warn(
             f"{', '.join(map(repr, found))} merely numbers the rows, yet is used as an input. Drop "
-            "it, unless the order of the rows has a meaning; then name the columns in the basis",
-            UserWarning,
-            stacklevel=2,
+            "it, unless the order of the rows has a meaning; then name the columns in the basis"
         )

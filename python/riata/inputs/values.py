@@ -2,7 +2,6 @@
 
 import datetime
 import re
-import warnings
 from enum import IntEnum
 from numbers import Number
 from typing import Any, TypeAlias
@@ -11,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from riata.support.types import Floats
+from riata.support.warn import warn
 
 Values: TypeAlias = NDArray[Any]
 
@@ -63,11 +63,9 @@ def warn_of_stand_ins(counts: dict[str, int]) -> None:
     """Say in how many rows of each column a prediction has used an average."""
     if listed := [f"{name!r} ({n:,} row{'s' * (n != 1)})" for name, n in counts.items()]:
         more = f" and {len(listed) - _MOST_NAMED} more" * (len(listed) > _MOST_NAMED)
-        warnings.warn(
+        warn(
             f"New levels or missing values in {', '.join(listed[:_MOST_NAMED])}{more} were given "
-            "the column's average from the training rows",
-            UserWarning,
-            stacklevel=2,
+            "the column's average from the training rows"
         )
 
 

@@ -1,6 +1,5 @@
 """The arguments that go with X row by row: y, weights, clusters, treatments and the like."""
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -23,6 +22,7 @@ from riata.inputs.sources import (
 from riata.inputs.table import Table, read_table
 from riata.inputs.values import Values
 from riata.support.types import Floats, Ints
+from riata.support.warn import warn
 
 GROUPINGS = "absorb", "clusters", "strata"
 NO_WEIGHT = "No row is left: sample_weight is zero in every row that has not been dropped"
@@ -65,12 +65,19 @@ class Vector:
         if count != 1:
             raise ValueError(f"{role} should be a 1d array or one column, but has {count} columns")
         if role == "y" and self.given_as_matrix:
-            warnings.warn(
+            warn(
                 "A column-vector y was passed when a 1d array was expected. "
                 "Please change the shape of y to (n_samples,), for example using ravel().",
                 DataConversionWarning,
-                stacklevel=4,
             )
+
+
+@dataclass(frozen=True)
+class Constant:
+    """An argument that is one number in each of its columns, however many rows X has."""
+
+    value: float
+    n_columns: int
 
 
 def read_data(
@@ -138,6 +145,8 @@ def _names_columns(given: object, table: Table) -> bool:
 
 def _read_vector(given: Any, role: str, n_rows: int) -> Vector:
     refuse_streamed(given, role)
+    if isinstance(given, Constant):
+        given = np.full((n_rows, given.n_columns), given.value)
     if names := getattr(getattr(given, "dtype", None), "names", None):
         # scikit-survival puts the event, which is boolean, before the time.
         given = [given[name] for name in sorted(names, key=lambda own: given[own].dtype == bool)]

@@ -1,6 +1,5 @@
 """The lasso, the square-root lasso, ridge and the elastic net."""
 
-import warnings
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,6 +13,7 @@ from riata.solvers import Request
 from riata.storage import public
 from riata.support.checks import one_or_more, require_number
 from riata.support.types import Floats
+from riata.support.warn import warn
 
 
 @public
@@ -88,11 +88,9 @@ class SqrtLasso(Penalised):
         super()._report(selection)
         self.interpolates_ = bool(selection.path.saturated[selection.index])
         if self.interpolates_:
-            warnings.warn(
+            warn(
                 f"The square-root lasso interpolates the data at alpha={self.alpha_:.4g}, so its "
-                "sigma was held at 1e-4 of the null model's. Unless y has no noise, raise alpha",
-                UserWarning,
-                stacklevel=3,
+                "sigma was held at 1e-4 of the null model's. Unless y has no noise, raise alpha"
             )
 
 

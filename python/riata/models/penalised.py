@@ -201,7 +201,9 @@ class Penalised(SurvivalModel):
         """The mean, the likeliest class, or a Cox model's log relative risk.
 
         `alpha` may be "min", "1se" or one on the path. A model with fixed effects or an offset
-        needs them, unless they came from a column of X. On a Dask collection the result is lazy.
+        needs them, unless they came from a column of X. `offset` may be one number for all rows:
+        after a fit with the log of exposure, 0 gives a rate. On a Dask collection the result is
+        lazy.
         """
         return self._predict(X, alpha, self._model.loss.prediction, absorb, offset)
 

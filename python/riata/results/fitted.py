@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from riata.inputs import Table, Vector, read_data, read_table
 from riata.inputs.levels import as_objects, match_levels, plain_level
 from riata.inputs.product import finite_product
 from riata.inputs.values import warn_of_stand_ins
+from riata.inputs.vectors import Constant
 from riata.losses import Cox, Loss
 from riata.results.intervals import Intervals
 from riata.results.parts import Measured, Parts
@@ -233,6 +235,8 @@ class Fitted:
         """What predictions are to use for the arguments that go with the rows."""
         if absorb is not None and not self.fixed_effects:
             raise ValueError("absorb was given, but the model was fitted without fixed effects")
+        if isinstance(offset, Real) and not isinstance(offset, bool):
+            offset = Constant(float(offset), self.path.n_outputs)
         given = {"absorb": absorb, "offset": offset}
         columns: dict[str, Any] = {"offset": self.offset_column} if self.has_offset else {}
         if self.fixed_effects:
