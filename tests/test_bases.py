@@ -256,7 +256,6 @@ def test_names_groups_and_which_terms_are_held():
     assert dictionary.groups().tolist() == [0, 1, 1, 1, 2, 3, 4, 4, 4, 5, 6, 6, 6]
     assert dictionary.is_curved
     assert not fit(polynomial(2, interaction_only=True), FRAME).is_curved
-    assert dictionary.terms_of("union").tolist() == [4, 9, 10, 11, 12]
     assert dictionary.inputs([0, 9]) == {0, 2}
     assert dictionary.index(["union*c(age)"]).tolist() == [9]
     assert dictionary.bounds() is None

@@ -23,7 +23,7 @@ from riata.support.types import Bools, Floats, Ints
 Terms: TypeAlias = NDArray[np.int32]
 
 
-class Summary(NamedTuple):
+class ColumnSummary(NamedTuple):
     """What is known of numeric columns, on the rows with weight."""
 
     mean: Floats
@@ -42,7 +42,7 @@ class Profile:
     schema: Schema
     kinds: Kinds
     summarised: Ints
-    summary: Summary
+    summary: ColumnSummary
     n_rows: int = 0
     """Those with weight, or 0 if they had not been counted."""
 

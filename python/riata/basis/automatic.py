@@ -33,12 +33,19 @@ _TERMS_PER_ROW, _BUDGETS = 45, (400_000, 1_000_000)
 class auto(AnyColumns):
     r"""Steps and ramps in each column and, with `pairs`, their products over every two columns.
 
-    `n_knots` is the number of cuts that a column brings to a pair; below 2 it brings only its rank.
-    None chooses it from the numbers of rows and of columns.
-
     The model is a curve in each input and a surface over each pair:
 
     .. math:: b_0 + \sum_j f_j(x_j) + \sum_{j < k} f_{jk}(x_j, x_k).
+
+    Parameters
+    ----------
+    columns : name, position, list, slice, Boolean mask or None
+        The columns to use. None is all of them. Text and categorical ones become indicators.
+    pairs : bool
+        Whether there is a surface over each pair of columns.
+    n_knots : int or None
+        The number of cuts that a column brings to a pair; below 2 it brings only its rank. None
+        chooses it from the numbers of rows and of columns.
 
     References
     ----------

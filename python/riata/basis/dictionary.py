@@ -230,11 +230,6 @@ class Dictionary:
         terms = stack([self.terms, *factors]) if index is None else self.rows(index)
         return set(self.atoms.column[self.atoms.used(terms)].tolist())
 
-    def terms_of(self, column: str | int) -> Ints:
-        """The terms that depend on a column."""
-        (position,) = self.schema.positions([column])
-        return np.flatnonzero((self.atoms.column == position)[self.rows()].any(axis=1))
-
     def to_state(self) -> dict[str, Any]:
         """JSON-able values and, at the top level only, arrays. Terms are stored only if pruned."""
         state = {"recipes": self.recipes, **atoms_to_state(self.atoms), "n_terms": self.n_terms}

@@ -621,14 +621,17 @@ class monotone(Leaf):
 class categorical(Leaf):
     """An indicator per level: by default, of the text and categorical columns.
 
-    A level unseen at fit time gets the average of the indicators; `unknown` may instead be "zero"
-    or "error". `missing="level"` makes missing values a level, whatever the estimator's `missing`.
-    Either holds for these columns throughout the basis.
+    `unknown` and `missing` hold for these columns throughout the basis.
 
     Parameters
     ----------
     columns : name, position, list, slice, Boolean mask or None
         The columns to treat as factors, even if they hold numbers.
+    unknown : "average", "zero" or "error"
+        What a level that the fit did not see gets: the average of each indicator, 0, or an error.
+    missing : "error" or "level"
+        "level" makes missing values a level, whatever the estimator's `missing`. "error" leaves
+        them to the estimator, and refuses them in a basis that is used alone.
 
     Examples
     --------

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from riata.basis.atoms import Atoms, Profile, Summary, Terms
+from riata.basis.atoms import Atoms, ColumnSummary, Profile, Terms
 from riata.basis.binned import MOST_BINS, Bands, Binned, Ramps, Steps
 from riata.basis.encodings import Bins, Cut, Encoding, Holes, Levels, Monotone, Request, Spline
 from riata.inputs import Schema
@@ -42,8 +42,8 @@ def atoms_from_state(state: dict[str, Any]) -> Atoms:
     _check(_within(summarised, width), "summarised columns")
     kinds = np.zeros(width, dtype=np.int8)
     kinds[others] = other_kinds
-    flags = (_array(state, name, np.bool_, 1) for name in Summary._fields[1:])
-    summary = Summary(_array(state, "mean", np.float64, 1), *flags)
+    flags = (_array(state, name, np.bool_, 1) for name in ColumnSummary._fields[1:])
+    summary = ColumnSummary(_array(state, "mean", np.float64, 1), *flags)
     _check(all(len(field) == len(summarised) for field in summary), "summaries")
     _check(np.isfinite(summary.mean).all(), "centres")
     encodings = tuple(_encoding_from_state(entry, width) for entry in state["encodings"])

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import scipy.sparse as sp
 
-from riata.basis.atoms import Atoms, Summary, Terms
+from riata.basis.atoms import Atoms, ColumnSummary, Terms
 from riata.basis.cuts import TIE, Quantiles
 from riata.basis.overlaps import Support, count_overlaps
 from riata.inputs import Schema, Table
@@ -48,7 +48,7 @@ class Statistics(Protocol):
     def validate(self, numbers: Ints, labels: Sequence[int], guessed: Sequence[int]) -> None:
         """Raise for faults in the columns, as `Table.validate` does."""
 
-    def summarise(self, columns: Ints) -> Summary:
+    def summarise(self, columns: Ints) -> ColumnSummary:
         """The summary of numeric columns."""
 
     def levels(self, columns: Sequence[int]) -> list[Found]:
@@ -70,7 +70,7 @@ class Statistics(Protocol):
 
 
 class Measures(NamedTuple):
-    """The figures behind a `Summary`, which can be merged over sets of rows."""
+    """The figures behind a `ColumnSummary`, which can be merged over sets of rows."""
 
     mean: Floats
     low: Floats
@@ -92,9 +92,9 @@ class Measures(NamedTuple):
         zero_share = (1 - share) * self.zero_share + share * other.zero_share
         return Measures(self.mean + share * (other.mean - self.mean), low, high, zero_share, varied)
 
-    def summary(self) -> Summary:
+    def summary(self) -> ColumnSummary:
         mean, low, high, zero_share, varied = self
-        return Summary(
+        return ColumnSummary(
             # A constant column must centre to exactly zero, or its products would mimic others.
             mean=mean.clip(low, high),
             mostly_zero=zero_share > 0.5 + TIE,
@@ -119,7 +119,7 @@ class TableStatistics:
     def validate(self, numbers: Ints, labels: Sequence[int], guessed: Sequence[int]) -> None:
         self.table.validate(numbers, labels, guessed)
 
-    def summarise(self, columns: Ints) -> Summary:
+    def summarise(self, columns: Ints) -> ColumnSummary:
         return self.measure(columns).summary()
 
     def measure(self, columns: Ints) -> Measures:

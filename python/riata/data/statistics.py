@@ -8,7 +8,7 @@ from operator import add
 import numpy as np
 import scipy.sparse as sp
 
-from riata.basis.atoms import Atoms, Summary, Terms
+from riata.basis.atoms import Atoms, ColumnSummary, Terms
 from riata.basis.cuts import Quantiles
 from riata.basis.statistics import Found, Measures, TableStatistics
 from riata.data.blocks import Blocks, Dataset, Merge, Part, T
@@ -42,7 +42,7 @@ class StreamStatistics:
         if faults:
             raise ValueError(f"Input {self._role} cannot be used: " + ";\n  ".join(faults))
 
-    def summarise(self, columns: Ints) -> Summary:
+    def summarise(self, columns: Ints) -> ColumnSummary:
         if not len(columns):
             return Measures.empty().summary()
         found: tuple[float, Measures] | None = self._parts.reduce(

@@ -20,7 +20,7 @@ from riata.inference.crossfit import partial_out
 from riata.inference.effects import Effects
 from riata.inference.marginal import Marginal
 from riata.inference.moderators import Moderators
-from riata.inference.regression import Regression, SeparationError
+from riata.inference.regression import EffectFit, SeparationError
 from riata.inference.sample import Sample, read_controls
 from riata.inference.selection import is_auto, is_published
 from riata.inference.variance import VARIANCES, of_regression
@@ -59,9 +59,9 @@ class DoubleLasso(Effects):
         treatment's; or do that with residuals that come from the other folds.
     alpha : "auto", float, str or rule
         For each lasso. "auto" takes the controls of the plug-in rule and of cross-validation.
-    loss : "squared", "logistic" or "poisson"
-        With the last two, an effect is on the log-odds or the log mean, and `marginal_effect_` and
-        `marginal_se_` give each treatment's average effect on the mean of y.
+    loss : "squared", "logistic", "poisson" or "gamma"
+        With the last three, an effect is on the log-odds or the log mean, and `marginal_effect_`
+        and `marginal_se_` give each treatment's average effect on the mean of y.
     variance : "auto" or "hc1"
         "auto" holds with few clusters and with few treated. "hc1" is Stata's sandwich, with normal
         quantiles.
@@ -173,9 +173,7 @@ class DoubleLasso(Effects):
         chosen = selector.select_each(variables, controls, kept)
         # Faint controls that y alone had taken out would take part of the treatment with them.
         is_apart = self.method == "partialling" and not is_auto(self.alpha)
-        fit = Regression.of(
-            sample, controls := np.unique(np.concatenate(chosen)), chosen * is_apart
-        )
+        fit = EffectFit.of(sample, controls := np.unique(np.concatenate(chosen)), chosen * is_apart)
         # hdm leaves one treatment out of the count of coefficients.
         n_coefs = fit.controls.rank + len(fit.effects) - is_published(self.alpha)
         regressors = fit.controls.basis, fit.treatments
@@ -187,12 +185,12 @@ class DoubleLasso(Effects):
     def _fit_likelihood(self, sample: Sample) -> None:
         sample.require_identified()
         try:
-            fit = Regression.of(sample, controls := _select_by_likelihood(sample, self.alpha))
+            fit = EffectFit.of(sample, controls := _select_by_likelihood(sample, self.alpha))
         except SeparationError:
             if not is_auto(self.alpha):
                 raise
             # It may be the faint controls that separate.
-            fit = Regression.of(sample, controls := _select_by_likelihood(sample, "plugin"))
+            fit = EffectFit.of(sample, controls := _select_by_likelihood(sample, "plugin"))
         marginal, count = Marginal.of(sample.problem, fit), len(fit.effects)
         uncertainty = of_regression(
             fit.sample.problem,

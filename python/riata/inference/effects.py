@@ -14,7 +14,7 @@ from riata.models.estimator import Estimator
 from riata.results.comparison import Column
 from riata.results.summary import Summary
 from riata.rules.plugin import upper_quantile
-from riata.support.checks import require_flag, require_number
+from riata.support.checks import require_flag, require_probability
 from riata.support.types import Floats, Ints
 
 _JOINT_DRAWS = 50, 2000
@@ -159,9 +159,7 @@ def p_values(effects: Floats, se: Floats, dof: Floats) -> Floats:
 
 def significance_of(level: object) -> float:
     """One less a confidence level."""
-    if (checked := require_number("level", level, 0, 1, above=True)) == 1:
-        raise ValueError("level must be below 1")
-    return 1 - checked
+    return 1 - require_probability("level", level)
 
 
 def listed(what: str, names: list[str]) -> str:

@@ -15,7 +15,7 @@ import numpy as np
 
 from riata.data import Problem, Variables
 from riata.data.rows import Rows
-from riata.inference.regression import Regression
+from riata.inference.regression import EffectFit
 from riata.inference.variance import plain_covariance
 from riata.support.types import Bools, Floats, Ints
 
@@ -33,7 +33,7 @@ class Marginal:
     """The variance that comes from averaging over these rows rather than others."""
 
     @classmethod
-    def of(cls, problem: Problem, fit: Regression) -> Marginal:
+    def of(cls, problem: Problem, fit: EffectFit) -> Marginal:
         """`problem` has the likelihood, which `fit` has linearised."""
         sample = fit.sample
         model = fit.sample.problem

@@ -19,7 +19,7 @@ class SeparationError(ValueError):
 
 
 @dataclass(frozen=True, eq=False)
-class Regression:
+class EffectFit:
     """Least squares. For a likelihood, it is the last Newton step, from `start`."""
 
     sample: Sample
@@ -32,7 +32,7 @@ class Regression:
     start: Variables | None = None
 
     @classmethod
-    def of(cls, sample: Sample, controls: Ints, own_controls: Sequence[Ints] = ()) -> Regression:
+    def of(cls, sample: Sample, controls: Ints, own_controls: Sequence[Ints] = ()) -> EffectFit:
         """With `own_controls`, y and each treatment have only their own taken out."""
         if not sample.problem.loss.is_quadratic:
             return cls._of_likelihood(sample, controls)
@@ -54,7 +54,7 @@ class Regression:
         return cls(sample, span, treatments, effects, left[1:] @ (root @ root.T), errors)
 
     @classmethod
-    def _of_likelihood(cls, sample: Sample, controls: Ints) -> Regression:
+    def _of_likelihood(cls, sample: Sample, controls: Ints) -> EffectFit:
         problem, own = sample.problem, sample.treatments
         span = sample.span(controls)
         require_freedom(problem, span.rank, len(own))

@@ -6,7 +6,7 @@ from typing import Self
 from scipy.special import ndtri
 
 from riata.losses.loss import Loss, Pilot
-from riata.support.checks import require_number
+from riata.support.checks import require_number, require_probability
 
 # So many standard deviations keep 95% of the efficiency of least squares under normal noise.
 _HUBER_CONSTANT = 1.345
@@ -104,9 +104,7 @@ class Quantile(Loss):
 
     @property
     def parameters(self) -> list[float]:
-        if require_number("q", self.q, 0, 1, above=True) == 1:
-            raise ValueError("q must be below 1")
-        return [self.q, _positive("bandwidth", self.bandwidth)]
+        return [require_probability("q", self.q), _positive("bandwidth", self.bandwidth)]
 
     @property
     def unknown(self) -> str | None:

@@ -28,7 +28,7 @@ from riata.results.path import Path
 from riata.results.review import reviewed
 from riata.results.summary import Summary
 from riata.rules import Selection
-from riata.support.checks import require_number
+from riata.support.checks import require_number, require_probability
 from riata.support.types import Floats
 
 # scikit-learn's selectors take a smaller coefficient for 0, whatever the units of its column.
@@ -54,6 +54,10 @@ class LinearModel(Explained):
             model = model.widened(shortlist.whole, shortlist.numbers)
         self._fitted = model
         self._remember(selection.problem.dictionary.schema)
+        if selection.cv is not None:
+            self.cv_ = selection.cv
+        if selection.ic is not None:
+            self.ic_ = selection.ic
         if self.missing == "drop":
             self.rows_used_ = selection.problem.data.rows_with_weight()
 
@@ -216,8 +220,7 @@ class LinearModel(Explained):
                 "predict_interval needs a regression whose alpha was cross-validated. A linear fit "
                 "of a stream in one pass has no held-out errors either"
             )
-        if require_number("level", level, 0, 1, above=True) == 1:
-            raise ValueError("level must be below 1")
+        level = require_probability("level", level)
         predict = partial(model.interval, level=level, caller=self._caller)
         return predict_on(
             X, predict, np.zeros((0, *model.shape, 2)), **model.arguments(absorb, offset)

@@ -48,8 +48,8 @@ class Penalised(SurvivalModel):
     Parameters
     ----------
     alpha : float, str or rule
-        The strength of the penalty, or a way to choose it: `CV`, `PlugIn`, `IC`, or "cv",
-        "alo", "plugin", "aic", "aicc", "bic" or "ebic".
+        The strength of the penalty, or a way to choose it: `CV`, `ALO`, `PlugIn`, `IC`,
+        `Budget`, or "cv", "alo", "plugin", "aic", "aicc", "bic" or "ebic".
     basis : "auto", riata.basis expression or None
         The terms. None is the columns, with text and categorical ones as indicators. "auto" is a
         curve in each column and a surface over each pair; "cv" then means five folds, or two
@@ -288,10 +288,6 @@ class Penalised(SurvivalModel):
         self.alpha_ = float(path.alphas[index])
         self.kkt_ = float(path.kkt[index])
         self.n_iter_ = max(1, int(path.iterations[: index + 1].sum()))
-        if selection.cv is not None:
-            self.cv_ = selection.cv
-        if selection.ic is not None:
-            self.ic_ = selection.ic
         if selection.loadings is not None:
             self.loadings_: Any = selection.loadings
             if (shortlist := selection.problem.shortlist) is not None:

@@ -83,10 +83,6 @@ class SubsetModel(LinearModel):
             selection = _select(rule, problem, request)
         self._store(selection)
         self.size_ = selection.index
-        if selection.cv is not None:
-            self.cv_ = selection.cv
-        if selection.ic is not None:
-            self.ic_ = selection.ic
 
     def predict(self, X: Any, size: int | str | None = None, *, absorb: Any = None) -> Any:
         """Predict at the chosen size, or at "min", "1se" or any size on the path.

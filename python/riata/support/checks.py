@@ -20,6 +20,13 @@ def require_number(
     raise ValueError(f"{name} must be a finite number, {limits}, not {value!r}")
 
 
+def require_probability(name: str, value: object) -> float:
+    """`value` as a float strictly between 0 and 1."""
+    if (number := require_number(name, value, 0, 1, above=True)) == 1:
+        raise ValueError(f"{name} must be below 1")
+    return number
+
+
 def require_count(name: str, value: object, low: int = 1) -> int:
     """`value` as an integer of at least `low`."""
     if isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= low:
