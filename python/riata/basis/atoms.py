@@ -15,7 +15,15 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from riata.basis.binned import Binned
-from riata.basis.encodings import Encoding, Holes, Indicators, Levels, Monotone, Request, Sparse
+from riata.basis.encodings import (
+    Encoding,
+    EncodingRequest,
+    Holes,
+    Indicators,
+    Levels,
+    Monotone,
+    Sparse,
+)
 from riata.inputs import Schema, Table
 from riata.inputs.sources import Kinds
 from riata.support.types import Bools, Floats, Ints
@@ -85,7 +93,7 @@ class Atoms:
         sizes = self.sizes or [encoding.size for encoding in self.encodings]
         return np.cumsum([2 * self.n_columns, *sizes])
 
-    def members(self, request: Request) -> Ints:
+    def members(self, request: EncodingRequest) -> Ints:
         """The atoms of one encoding."""
         place = self._place_of[request]
         return np.arange(self.starts[place], self.starts[place + 1])
@@ -184,7 +192,7 @@ class Atoms:
         return self.over_atoms(never_zero, True, binned, True)
 
     @cached_property
-    def _place_of(self) -> dict[Request, int]:
+    def _place_of(self) -> dict[EncodingRequest, int]:
         return {encoding.request: place for place, encoding in enumerate(self.encodings)}
 
     def by_encoding(self, atoms: Ints) -> Iterator[tuple[Encoding, Ints]]:

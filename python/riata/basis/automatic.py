@@ -14,7 +14,7 @@ import numpy as np
 from riata.basis.algebra import Algebra
 from riata.basis.atoms import Atoms, Profile, Terms
 from riata.basis.binned import ALONE, MOST_BINS, PAIRS, Ramps
-from riata.basis.encodings import Encoding, Holes, Levels, Request
+from riata.basis.encodings import Encoding, EncodingRequest, Holes, Levels
 from riata.basis.recipes import AnyColumns
 from riata.basis.terms import is_product, ranges, require_terms, singles, stack
 from riata.support.types import Bools, Floats, Ints
@@ -68,7 +68,7 @@ class auto(AnyColumns):
     n_knots: int | None = None
     _LARGEST_KNOTS = MOST_BINS - 1
 
-    def requests(self, profile: Profile, factors: list[Levels]) -> list[Request]:
+    def requests(self, profile: Profile, factors: list[Levels]) -> list[EncodingRequest]:
         columns = self.chosen(profile)
         numbers = columns[~self.as_levels(profile.kinds[columns])]
         is_varied = profile.spread(profile.summary.varied)[numbers]
@@ -80,16 +80,18 @@ class auto(AnyColumns):
         )
         n_bins = int(np.clip(profile.n_rows // _ROWS_PER_BIN, _FEWEST_BINS, MOST_BINS))
         alone = [
-            Request("step", 0, n_bins, 0, ALONE),
-            Request("ramp", 0, n_bins, _HINGES_ALONE, ALONE),
+            EncodingRequest("step", 0, n_bins, 0, ALONE),
+            EncodingRequest("ramp", 0, n_bins, _HINGES_ALONE, ALONE),
         ]
-        alone += [Request("band", 0, n_bins, 0, ALONE)] * (profile.n_rows >= _ROWS_FOR_BANDS)
+        alone += [EncodingRequest("band", 0, n_bins, 0, ALONE)] * (
+            profile.n_rows >= _ROWS_FOR_BANDS
+        )
         paired = [
-            Request("step", 0, knots + 1, 0, PAIRS),
-            Request("ramp", 0, knots + 1, _hinges(knots), PAIRS),
+            EncodingRequest("step", 0, knots + 1, 0, PAIRS),
+            EncodingRequest("ramp", 0, knots + 1, _hinges(knots), PAIRS),
         ]
         if knots < 2:
-            paired = [Request("ramp", 0, n_bins, 0, PAIRS)]
+            paired = [EncodingRequest("ramp", 0, n_bins, 0, PAIRS)]
         paired *= bool(self.pairs)
         return [
             request._replace(column=column)

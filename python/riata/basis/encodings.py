@@ -25,7 +25,7 @@ Sparse: TypeAlias = "sp.csc_array[np.float64]"
 NONE, AVERAGE = -1, -2
 
 
-class Request(NamedTuple):
+class EncodingRequest(NamedTuple):
     """An encoding before anything is learnt. Quantiles cut the column into `n_parts`."""
 
     kind: str
@@ -46,7 +46,7 @@ class Coding(NamedTuple):
 class Encoding(ABC):
     """A request, and what was learnt for it."""
 
-    request: Request
+    request: EncodingRequest
     indicators: ClassVar[bool] = True
 
     @property

@@ -10,7 +10,7 @@ import numpy as np
 from riata.basis.atoms import Atoms, Profile
 from riata.basis.binned import Binned
 from riata.basis.cuts import FINE_PARTS, quantile_cuts, spread_cuts
-from riata.basis.encodings import Cut, Encoding, Holes, Levels, Request
+from riata.basis.encodings import Cut, Encoding, EncodingRequest, Holes, Levels
 from riata.basis.recipes import Leaf, categorical
 from riata.basis.state import CUT_KINDS
 from riata.basis.statistics import Statistics
@@ -79,11 +79,11 @@ def learn_atoms(
     for column, found in zip(columns_of_levels, statistics.levels(columns_of_levels), strict=True):
         options = bool(allow_unknown[column]), bool(allow_missing[column])
         is_averaged = not (allow_unknown[column] or refuse_unknown[column])
-        request = Request("level", column)
+        request = EncodingRequest("level", column)
         factors.append(Levels(request, *found[:2], *options, found.shares, is_averaged))
     profile = Profile(schema, kinds, columns, summary, statistics.n_rows)
     requests = [own for leaf, _ in leaves for own in leaf.requests(profile, factors)]
-    holes = [Holes(Request("hole", column), fill) for column, fill in (fills or {}).items()]
+    holes = [Holes(EncodingRequest("hole", column), fill) for column, fill in (fills or {}).items()]
     return Atoms(profile, (*factors, *_cut(list(dict.fromkeys(requests)), statistics), *holes))
 
 
@@ -98,8 +98,8 @@ def relearn_atoms(atoms: Atoms, statistics: Statistics) -> Atoms:
     return Atoms(profile, encodings, tuple(np.diff(atoms.starts)))
 
 
-def _cut(requests: Sequence[Request], statistics: Statistics) -> list[Encoding]:
-    def question(request: Request) -> tuple[int, int]:
+def _cut(requests: Sequence[EncodingRequest], statistics: Statistics) -> list[Encoding]:
+    def question(request: EncodingRequest) -> tuple[int, int]:
         is_binned = issubclass(CUT_KINDS[request.kind], Binned)
         return request.column, FINE_PARTS if is_binned else request.n_parts
 

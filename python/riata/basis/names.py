@@ -7,7 +7,7 @@ from itertools import groupby
 import numpy as np
 
 from riata.basis.atoms import Atoms, Terms
-from riata.basis.encodings import Holes, Levels, Request
+from riata.basis.encodings import EncodingRequest, Holes, Levels
 from riata.inputs.levels import Level
 
 _MISSING = "<missing>"
@@ -94,7 +94,7 @@ def column_name(atoms: Atoms, position: int) -> str:
     return _quoted(atoms.profile.schema.name(position), _RISKY_COLUMN)
 
 
-def _spelt(request: Request) -> str:
+def _spelt(request: EncodingRequest) -> str:
     """A function name that tells a second cut of a column from the first: `bin_10`."""
     if request.kind == "bin":
         return f"bin_{request.n_parts}"

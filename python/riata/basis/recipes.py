@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from riata.basis.algebra import Algebra
 from riata.basis.atoms import Profile, Terms
 from riata.basis.binned import MOST_BINS
-from riata.basis.encodings import Levels, Request
+from riata.basis.encodings import EncodingRequest, Levels
 from riata.basis.statistics import TableStatistics
 from riata.basis.terms import require_terms, singles, stack
 from riata.inputs import Schema, read_data, read_table, read_weights
@@ -212,11 +212,11 @@ class Leaf(Basis):
         """Whether it must know its numeric columns' means and values."""
         return True
 
-    def request(self, column: int) -> Request | None:
+    def request(self, column: int) -> EncodingRequest | None:
         """How it cuts up a numeric column, if it does."""
         return None
 
-    def requests(self, profile: Profile, factors: list[Levels]) -> list[Request]:
+    def requests(self, profile: Profile, factors: list[Levels]) -> list[EncodingRequest]:
         """Those for all of its columns."""
         columns = self.chosen(profile).tolist() if self.request(0) else []
         return [request for column in columns if (request := self.request(column))]
@@ -226,7 +226,9 @@ class Leaf(Basis):
         return stack([self._of_column(algebra, column) for column in columns])
 
     def _of_column(self, algebra: Algebra, column: int) -> Terms:
-        return singles(algebra.atoms.members(self.request(column) or Request("level", column)))
+        return singles(
+            algebra.atoms.members(self.request(column) or EncodingRequest("level", column))
+        )
 
 
 class AnyColumns(Leaf):
@@ -243,7 +245,10 @@ class AnyColumns(Leaf):
         columns = self.chosen(atoms.profile)
         factors, pieces, start = atoms.factors(columns, center), [], 0
         for place in np.flatnonzero(self.as_levels(atoms.profile.kinds[columns])).tolist():
-            pieces += [factors[start:place], atoms.members(Request("level", int(columns[place])))]
+            pieces += [
+                factors[start:place],
+                atoms.members(EncodingRequest("level", int(columns[place]))),
+            ]
             start = place + 1
         return np.concatenate([*pieces, factors[start:]])
 
@@ -398,8 +403,8 @@ class bins(Leaf):
     n_bins: int = 4
     columns: Any = None
 
-    def request(self, column: int) -> Request:
-        return Request("bin", column, int(self.n_bins))
+    def request(self, column: int) -> EncodingRequest:
+        return EncodingRequest("bin", column, int(self.n_bins))
 
 
 @dataclass(eq=False, repr=False)
@@ -437,8 +442,8 @@ class piecewise(Leaf):
     _: KW_ONLY
     degree: int = 1
 
-    def request(self, column: int) -> Request:
-        return Request("bin", column, int(self.n_bins))
+    def request(self, column: int) -> EncodingRequest:
+        return EncodingRequest("bin", column, int(self.n_bins))
 
     def _of_column(self, algebra: Algebra, column: int) -> Terms:
         indicators = super()._of_column(algebra, column)
@@ -486,8 +491,8 @@ class spline(Leaf):
     _: KW_ONLY
     degree: int = 3
 
-    def request(self, column: int) -> Request:
-        return Request("spline", column, int(self.n_knots) + 1, int(self.degree))
+    def request(self, column: int) -> EncodingRequest:
+        return EncodingRequest("spline", column, int(self.n_knots) + 1, int(self.degree))
 
 
 @dataclass(eq=False, repr=False)
@@ -525,8 +530,8 @@ class steps(Leaf):
     columns: Any = None
     _LARGEST_KNOTS = MOST_BINS - 1
 
-    def request(self, column: int) -> Request:
-        return Request("step", column, int(self.n_knots) + 1)
+    def request(self, column: int) -> EncodingRequest:
+        return EncodingRequest("step", column, int(self.n_knots) + 1)
 
 
 @dataclass(eq=False, repr=False)
@@ -561,8 +566,8 @@ class ramps(Leaf):
     columns: Any = None
     _LARGEST_KNOTS = MOST_BINS - 2
 
-    def request(self, column: int) -> Request:
-        return Request("ramp", column, MOST_BINS, int(self.n_knots))
+    def request(self, column: int) -> EncodingRequest:
+        return EncodingRequest("ramp", column, MOST_BINS, int(self.n_knots))
 
 
 @dataclass(eq=False, repr=False)
@@ -611,10 +616,10 @@ class monotone(Leaf):
             )
         return super().leaves()
 
-    def request(self, column: int) -> Request:
+    def request(self, column: int) -> EncodingRequest:
         direction = "increasing" if self.increasing else "decreasing"
         shape = f"{direction}_{self.curvature}" if self.curvature else direction
-        return Request("monotone", column, int(self.n_knots) + 1, 3, shape)
+        return EncodingRequest("monotone", column, int(self.n_knots) + 1, 3, shape)
 
 
 @dataclass(eq=False, repr=False)

@@ -7,7 +7,16 @@ from numpy.typing import NDArray
 
 from riata.basis.atoms import Atoms, ColumnSummary, Profile, Terms
 from riata.basis.binned import MOST_BINS, Bands, Binned, Ramps, Steps
-from riata.basis.encodings import Bins, Cut, Encoding, Holes, Levels, Monotone, Request, Spline
+from riata.basis.encodings import (
+    Bins,
+    Cut,
+    Encoding,
+    EncodingRequest,
+    Holes,
+    Levels,
+    Monotone,
+    Spline,
+)
 from riata.inputs import Schema
 from riata.inputs.values import Kind
 from riata.support.limits import require_memory
@@ -80,7 +89,7 @@ def _encoding_to_state(encoding: Encoding) -> dict[str, Any]:
 
 
 def _encoding_from_state(state: dict[str, Any], width: int) -> Encoding:
-    request = Request(*(state[name] for name in Request._fields))
+    request = EncodingRequest(*(state[name] for name in EncodingRequest._fields))
     _check(list(map(type, request)) == [str, int, int, int, str], "encodings")
     _check(0 <= request.column < width and 0 <= request.degree < MOST_BINS, "encodings")
     if request.kind == "level":

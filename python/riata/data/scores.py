@@ -155,7 +155,7 @@ class Partialled:
         by_level = summing(levels.astype(np.int64), rows.n_levels)
         by_cluster = summing(clusters.codes(rows.part).astype(np.int64), len(clusters.levels))
         totals = sp.csr_array(by_cluster * multiplier(rows))[has_weight]
-        means = by_level * divided(rows.weights, _within(levels, rows.weights))
+        means = sp.csr_array(by_level * divided(rows.weights, _within(levels, rows.weights)))
         both = sp.csc_array(sp.vstack([totals, means]))
         # Rows with no weight may hold anything.
         both.eliminate_zeros()

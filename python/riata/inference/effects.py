@@ -16,6 +16,7 @@ from riata.results.summary import Summary
 from riata.rules.plugin import upper_quantile
 from riata.support.checks import require_flag, require_probability
 from riata.support.types import Floats, Ints
+from riata.support.wording import some_of
 
 _JOINT_DRAWS = 50, 2000
 _MOST_NAMED = 40
@@ -163,8 +164,7 @@ def significance_of(level: object) -> float:
 
 
 def listed(what: str, names: list[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
-    return f"{what}: {', '.join(names[:_MOST_NAMED]) or 'none'}{more}."
+    return f"{what}: {some_of(names, _MOST_NAMED) or 'none'}."
 
 
 def _joint_tail(parts: Floats, correlations: Floats, dof: float, level: float) -> float:

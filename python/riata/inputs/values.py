@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from riata.support.types import Floats
 from riata.support.warn import warn
+from riata.support.wording import some_of
 
 Values: TypeAlias = NDArray[Any]
 
@@ -62,9 +63,8 @@ def starts_with_dates(head: Values) -> bool:
 def warn_of_stand_ins(counts: dict[str, int]) -> None:
     """Say in how many rows of each column a prediction has used an average."""
     if listed := [f"{name!r} ({n:,} row{'s' * (n != 1)})" for name, n in counts.items()]:
-        more = f" and {len(listed) - _MOST_NAMED} more" * (len(listed) > _MOST_NAMED)
         warn(
-            f"New levels or missing values in {', '.join(listed[:_MOST_NAMED])}{more} were given "
+            f"New levels or missing values in {some_of(listed, _MOST_NAMED)} were given "
             "the column's average from the training rows"
         )
 
