@@ -14,7 +14,7 @@ import numpy as np
 from riata.basis.algebra import Algebra
 from riata.basis.atoms import Atoms, Profile, Terms
 from riata.basis.binned import ALONE, MOST_BINS, PAIRS, Ramps
-from riata.basis.encodings import Encoding, Holes, Levels, Request
+from riata.basis.encodings import Encoding, EncodingRequest, Holes, Levels
 from riata.basis.recipes import AnyColumns
 from riata.basis.terms import is_product, ranges, require_terms, singles, stack
 from riata.support.types import Bools, Floats, Ints
@@ -33,12 +33,19 @@ _TERMS_PER_ROW, _BUDGETS = 45, (400_000, 1_000_000)
 class auto(AnyColumns):
     r"""Steps and ramps in each column and, with `pairs`, their products over every two columns.
 
-    `n_knots` is the number of cuts that a column brings to a pair; below 2 it brings only its rank.
-    None chooses it from the numbers of rows and of columns.
-
     The model is a curve in each input and a surface over each pair:
 
     .. math:: b_0 + \sum_j f_j(x_j) + \sum_{j < k} f_{jk}(x_j, x_k).
+
+    Parameters
+    ----------
+    columns : name, position, list, slice, Boolean mask or None
+        The columns to use. None is all of them. Text and categorical ones become indicators.
+    pairs : bool
+        Whether there is a surface over each pair of columns.
+    n_knots : int or None
+        The number of cuts that a column brings to a pair; below 2 it brings only its rank. None
+        chooses it from the numbers of rows and of columns.
 
     References
     ----------
@@ -61,7 +68,7 @@ class auto(AnyColumns):
     n_knots: int | None = None
     _LARGEST_KNOTS = MOST_BINS - 1
 
-    def requests(self, profile: Profile, factors: list[Levels]) -> list[Request]:
+    def requests(self, profile: Profile, factors: list[Levels]) -> list[EncodingRequest]:
         columns = self.chosen(profile)
         numbers = columns[~self.as_levels(profile.kinds[columns])]
         is_varied = profile.spread(profile.summary.varied)[numbers]
@@ -73,16 +80,18 @@ class auto(AnyColumns):
         )
         n_bins = int(np.clip(profile.n_rows // _ROWS_PER_BIN, _FEWEST_BINS, MOST_BINS))
         alone = [
-            Request("step", 0, n_bins, 0, ALONE),
-            Request("ramp", 0, n_bins, _HINGES_ALONE, ALONE),
+            EncodingRequest("step", 0, n_bins, 0, ALONE),
+            EncodingRequest("ramp", 0, n_bins, _HINGES_ALONE, ALONE),
         ]
-        alone += [Request("band", 0, n_bins, 0, ALONE)] * (profile.n_rows >= _ROWS_FOR_BANDS)
+        alone += [EncodingRequest("band", 0, n_bins, 0, ALONE)] * (
+            profile.n_rows >= _ROWS_FOR_BANDS
+        )
         paired = [
-            Request("step", 0, knots + 1, 0, PAIRS),
-            Request("ramp", 0, knots + 1, _hinges(knots), PAIRS),
+            EncodingRequest("step", 0, knots + 1, 0, PAIRS),
+            EncodingRequest("ramp", 0, knots + 1, _hinges(knots), PAIRS),
         ]
         if knots < 2:
-            paired = [Request("ramp", 0, n_bins, 0, PAIRS)]
+            paired = [EncodingRequest("ramp", 0, n_bins, 0, PAIRS)]
         paired *= bool(self.pairs)
         return [
             request._replace(column=column)

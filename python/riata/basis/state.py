@@ -5,9 +5,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from riata.basis.atoms import Atoms, Profile, Summary, Terms
+from riata.basis.atoms import Atoms, ColumnSummary, Profile, Terms
 from riata.basis.binned import MOST_BINS, Bands, Binned, Ramps, Steps
-from riata.basis.encodings import Bins, Cut, Encoding, Holes, Levels, Monotone, Request, Spline
+from riata.basis.encodings import (
+    Bins,
+    Cut,
+    Encoding,
+    EncodingRequest,
+    Holes,
+    Levels,
+    Monotone,
+    Spline,
+)
 from riata.inputs import Schema
 from riata.inputs.values import Kind
 from riata.support.limits import require_memory
@@ -42,8 +51,8 @@ def atoms_from_state(state: dict[str, Any]) -> Atoms:
     _check(_within(summarised, width), "summarised columns")
     kinds = np.zeros(width, dtype=np.int8)
     kinds[others] = other_kinds
-    flags = (_array(state, name, np.bool_, 1) for name in Summary._fields[1:])
-    summary = Summary(_array(state, "mean", np.float64, 1), *flags)
+    flags = (_array(state, name, np.bool_, 1) for name in ColumnSummary._fields[1:])
+    summary = ColumnSummary(_array(state, "mean", np.float64, 1), *flags)
     _check(all(len(field) == len(summarised) for field in summary), "summaries")
     _check(np.isfinite(summary.mean).all(), "centres")
     encodings = tuple(_encoding_from_state(entry, width) for entry in state["encodings"])
@@ -80,7 +89,7 @@ def _encoding_to_state(encoding: Encoding) -> dict[str, Any]:
 
 
 def _encoding_from_state(state: dict[str, Any], width: int) -> Encoding:
-    request = Request(*(state[name] for name in Request._fields))
+    request = EncodingRequest(*(state[name] for name in EncodingRequest._fields))
     _check(list(map(type, request)) == [str, int, int, int, str], "encodings")
     _check(0 <= request.column < width and 0 <= request.degree < MOST_BINS, "encodings")
     if request.kind == "level":

@@ -14,8 +14,9 @@ from riata.models.estimator import Estimator
 from riata.results.comparison import Column
 from riata.results.summary import Summary
 from riata.rules.plugin import upper_quantile
-from riata.support.checks import require_flag, require_number
+from riata.support.checks import require_flag, require_probability
 from riata.support.types import Floats, Ints
+from riata.support.wording import some_of
 
 _JOINT_DRAWS = 50, 2000
 _MOST_NAMED = 40
@@ -159,14 +160,11 @@ def p_values(effects: Floats, se: Floats, dof: Floats) -> Floats:
 
 def significance_of(level: object) -> float:
     """One less a confidence level."""
-    if (checked := require_number("level", level, 0, 1, above=True)) == 1:
-        raise ValueError("level must be below 1")
-    return 1 - checked
+    return 1 - require_probability("level", level)
 
 
 def listed(what: str, names: list[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
-    return f"{what}: {', '.join(names[:_MOST_NAMED]) or 'none'}{more}."
+    return f"{what}: {some_of(names, _MOST_NAMED) or 'none'}."
 
 
 def _joint_tail(parts: Floats, correlations: Floats, dof: float, level: float) -> float:

@@ -6,7 +6,7 @@ from typing import Self
 from scipy.special import ndtri
 
 from riata.losses.loss import Loss, Pilot
-from riata.support.checks import require_number
+from riata.support.checks import require_number, require_probability
 
 # So many standard deviations keep 95% of the efficiency of least squares under normal noise.
 _HUBER_CONSTANT = 1.345
@@ -56,7 +56,8 @@ class Huber(Loss):
         return "threshold" if self.threshold is None else None
 
     def estimated(self, pilot: Pilot) -> Self:
-        return replace(self, threshold=float(_HUBER_CONSTANT * pilot.size(0.5) / ndtri(0.75)))
+        deviation = pilot.size(0.5) / ndtri(0.75) / (1 - pilot.spent) ** 0.5
+        return replace(self, threshold=float(_HUBER_CONSTANT * deviation))
 
 
 @dataclass(repr=False)
@@ -103,9 +104,7 @@ class Quantile(Loss):
 
     @property
     def parameters(self) -> list[float]:
-        if require_number("q", self.q, 0, 1, above=True) == 1:
-            raise ValueError("q must be below 1")
-        return [self.q, _positive("bandwidth", self.bandwidth)]
+        return [require_probability("q", self.q), _positive("bandwidth", self.bandwidth)]
 
     @property
     def unknown(self) -> str | None:
@@ -117,7 +116,8 @@ class Quantile(Loss):
 
     def estimated(self, pilot: Pilot) -> Self:
         share = min(0.4 * self.residual_deviation, self.q, 1 - self.q)
-        return replace(self, bandwidth=pilot.size(share) / 4)
+        # The pilot all but passes through a row for each coefficient, and those rows do not count.
+        return replace(self, bandwidth=pilot.size(pilot.spent + (1 - pilot.spent) * share) / 4)
 
 
 def _positive(name: str, value: float | None) -> float:

@@ -48,8 +48,8 @@ class Penalised(SurvivalModel):
     Parameters
     ----------
     alpha : float, str or rule
-        The strength of the penalty, or a way to choose it: `CV`, `PlugIn`, `IC`, or "cv",
-        "alo", "plugin", "aic", "aicc", "bic" or "ebic".
+        The strength of the penalty, or a way to choose it: `CV`, `ALO`, `PlugIn`, `IC`,
+        `Budget`, or "cv", "alo", "plugin", "aic", "aicc", "bic" or "ebic".
     basis : "auto", riata.basis expression or None
         The terms. None is the columns, with text and categorical ones as indicators. "auto" is a
         curve in each column and a surface over each pair; "cv" then means five folds, or two
@@ -201,7 +201,9 @@ class Penalised(SurvivalModel):
         """The mean, the likeliest class, or a Cox model's log relative risk.
 
         `alpha` may be "min", "1se" or one on the path. A model with fixed effects or an offset
-        needs them, unless they came from a column of X. On a Dask collection the result is lazy.
+        needs them, unless they came from a column of X. `offset` may be one number for all rows:
+        after a fit with the log of exposure, 0 gives a rate. On a Dask collection the result is
+        lazy.
         """
         return self._predict(X, alpha, self._model.loss.prediction, absorb, offset)
 
@@ -286,10 +288,6 @@ class Penalised(SurvivalModel):
         self.alpha_ = float(path.alphas[index])
         self.kkt_ = float(path.kkt[index])
         self.n_iter_ = max(1, int(path.iterations[: index + 1].sum()))
-        if selection.cv is not None:
-            self.cv_ = selection.cv
-        if selection.ic is not None:
-            self.ic_ = selection.ic
         if selection.loadings is not None:
             self.loadings_: Any = selection.loadings
             if (shortlist := selection.problem.shortlist) is not None:
