@@ -11,7 +11,7 @@ from riata.data import Variables
 from riata.data.derivatives import Model
 from riata.data.problem import Facts
 from riata.data.rows import Rows, Split
-from riata.data.shortlist import Measure
+from riata.data.shortlist import SieveScale
 from riata.losses import Loss
 from riata.rules.leave_one_out import Slots
 from riata.solvers import Request
@@ -125,12 +125,12 @@ class Sieve:
     @property
     def error(self) -> float:
         """What each bound must be raised by, per unit of the whitened residual's norm."""
-    def admit(self, family: int, sample: Measure, limit: int) -> Ints | None:
+    def admit(self, family: int, sample: SieveScale, limit: int) -> Ints | None:
         """Prepare for a sample. Returns the terms that have no bound there, up to a limit."""
     def leading(self, family: int, rows: Ints, residual: Floats, count: int) -> tuple[Ints, float]:
         """The terms that may have the largest gradients, and a bound on all others."""
     def gradients(
-        self, family: int, terms: Ints, sample: Measure, residuals: Sequence[Floats]
+        self, family: int, terms: Ints, sample: SieveScale, residuals: Sequence[Floats]
     ) -> NDArray[np.float32]: ...
 
 @final

@@ -7,7 +7,7 @@ import numpy as np
 
 from riata.data.problem import Problem
 from riata.data.rows import Rows, TermList
-from riata.data.shortlist import Measure, MoreTermsError, NeedsListError, Scale
+from riata.data.shortlist import MoreTermsError, NeedsListError, Scale, SieveScale
 from riata.data.variables import Variables
 from riata.support.limits import TooLargeError
 from riata.support.types import Floats
@@ -65,7 +65,7 @@ def plain_scale(problem: Problem, rows: Rows) -> Scale:
     return Scale(rows.weights, np.ones((len(rows.weights), int(problem.intercept))), None)
 
 
-def whitened(problem: Problem, scale: Scale, residuals: Floats) -> tuple[Measure, Floats]:
+def whitened(problem: Problem, scale: Scale, residuals: Floats) -> tuple[SieveScale, Floats]:
     """Rows of weighted residuals, as `Shortlist.prove` takes them if terms enter at 1."""
     assert problem.shortlist is not None
     measure, share = problem.shortlist.measure(scale)

@@ -52,7 +52,7 @@ class Scale(NamedTuple):
 
 
 @dataclass(eq=False)
-class Measure:
+class SieveScale:
     """A `Scale` as the sieve takes it, and what has been learnt there."""
 
     rows: Ints
@@ -78,8 +78,8 @@ class Shortlist:
         self._firsts = np.cumsum([0, *map(len, whole.families)])
         self._listed = self._seen = np.arange(0)
         self._n_leaders = min(int(self._firsts[-1]) // _TERMS_PER_LEADER, _MOST_LEADERS)
-        self._measures: dict[Hashable, list[Measure]] = {}
-        self._ranked: list[tuple[Measure, Floats, tuple[int, float]]] = []
+        self._measures: dict[Hashable, list[SieveScale]] = {}
+        self._ranked: list[tuple[SieveScale, Floats, tuple[int, float]]] = []
         self.most_terms, self.n_alphas = 0, 0
         """How far a path is worth solving, given how far it has been proved."""
         # A few of each family give the list the shape of the whole.
@@ -102,7 +102,7 @@ class Shortlist:
     def n_unlisted(self) -> int:
         return int(self._firsts[-1]) - len(self._listed)
 
-    def measure(self, scale: Scale) -> tuple[Measure, float]:
+    def measure(self, scale: Scale) -> tuple[SieveScale, float]:
         """One whose deviations, times the number, are at most those of `scale`."""
         rows = np.flatnonzero(scale.weights > 0)
         weights = scale.weights[rows] / scale.weights.sum()
@@ -112,14 +112,14 @@ class Shortlist:
                 return own, float(np.sqrt(share))
         roots = np.sqrt(weights)[:, None]
         basis = np.linalg.qr(roots * scale.columns[rows])[0] * roots
-        known.append(own := Measure(rows, weights, list(np.ascontiguousarray(basis.T))))
+        known.append(own := SieveScale(rows, weights, list(np.ascontiguousarray(basis.T))))
         for family, first in enumerate(self._firsts[:-1]):
             if (doubtful := self._sieve.admit(family, own, _MOST_LEADERS)) is None:
                 raise NeedsListError("A basis with many nearly constant terms")
             self._list(first + doubtful)
         return own, 1.0
 
-    def prove(self, measure: Measure, residuals: Floats) -> int | None:
+    def prove(self, measure: SieveScale, residuals: Floats) -> int | None:
         """Take a step along whitened residuals, in units of the gradient at which terms enter.
 
         Returns how far it got, or None if no unlisted term could enter at any of them.
@@ -158,7 +158,9 @@ class Shortlist:
             self._keep_more_leaders()
         return int(places[max(len(bounds), 1) - 1])
 
-    def list_leading(self, measure: Measure, residual: Floats, count: int, degree: float) -> None:
+    def list_leading(
+        self, measure: SieveScale, residual: Floats, count: int, degree: float
+    ) -> None:
         """List the terms, up to a degree, that correlate most with a whitened residual."""
         residual = residual / (np.linalg.norm(residual) or np.inf)
         for own, earlier, asked in self._ranked:
@@ -182,7 +184,7 @@ class Shortlist:
         return _core.Sieve(design, np.flatnonzero(self._part.weights > 0), families)
 
     def _scan(
-        self, measure: Measure, residual: Floats, fewest: int = 0, degree: float = np.inf
+        self, measure: SieveScale, residual: Floats, fewest: int = 0, degree: float = np.inf
     ) -> Anchor:
         leaders, bound, vector = [np.arange(0)], 0.0, measure.weighted(residual)
         for place, family in enumerate(self.whole.families):
@@ -195,7 +197,7 @@ class Shortlist:
         error = self._sieve.error * float(np.linalg.norm(residual))
         return Anchor(residual, bound + error, np.concatenate(leaders))
 
-    def _gradients(self, measure: Measure, numbers: Ints, residuals: Floats) -> Floats:
+    def _gradients(self, measure: SieveScale, numbers: Ints, residuals: Floats) -> Floats:
         """Terms by residuals: the most that each gradient can be."""
         vectors, each = list(measure.weighted(residuals)), divided(self.whole.families, numbers)
         parts = [self._sieve.gradients(k, own, measure, vectors) for k, own in enumerate(each)]

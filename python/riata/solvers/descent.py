@@ -1,6 +1,5 @@
 """The engine's path, and what is said when a fit does not exist."""
 
-import warnings
 from dataclasses import replace
 from operator import add
 
@@ -16,6 +15,7 @@ from riata.solvers.generated import certified
 from riata.solvers.outputs import centred_over_classes
 from riata.solvers.request import Paths, Request
 from riata.support.types import Ints
+from riata.support.warn import warn
 
 _MOST_NAMED = 10
 
@@ -101,4 +101,4 @@ def describe_separation(problem: Problem, numbers: list[int]) -> str:
 
 
 def _warn(message: str) -> None:
-    warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    warn(message, ConvergenceWarning)

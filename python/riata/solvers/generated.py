@@ -14,7 +14,7 @@ from riata.data.generated import (
     sample_of,
     whitened,
 )
-from riata.data.shortlist import Measure
+from riata.data.shortlist import SieveScale
 from riata.penalties import ElasticNet, Penalty
 from riata.solvers.request import Paths, Request
 from riata.support.threads import blas_threads
@@ -77,7 +77,7 @@ def _entry_share(penalty: Penalty) -> float:
 
 def _residuals(
     problem: Problem, request: Request, paths: Paths
-) -> Iterator[tuple[Measure, Floats]]:
+) -> Iterator[tuple[SieveScale, Floats]]:
     """For each sample and output, the residuals in units of the gradient at which terms enter."""
     fits = [] if paths.fold_fits is None else map(paths.fold_fits.of, range(problem.n_folds))
     for fold, predictors in [*enumerate(fits), (None, paths.path.predictors())]:

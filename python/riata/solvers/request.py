@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -18,6 +17,7 @@ from riata.penalties import LASSO, Penalty
 from riata.results.path import Path
 from riata.support.progress import Progress
 from riata.support.types import Codes, Floats, Ints
+from riata.support.warn import warn
 
 
 @dataclass(frozen=True)
@@ -153,10 +153,9 @@ class Paths:
             return
         fit, index = np.unravel_index(np.argmax(kkt), kkt.shape)
         where = f"fold {fit}" if fit < len(self.fold_kkt) else "all rows"
-        warnings.warn(
+        warn(
             f"The solver did not converge at {np.sum(~(kkt <= tol).all(axis=0))} alpha(s). The "
             f"worst is alpha={self.path.alphas[index]:.6g} on {where}, with a KKT violation of "
             f"{kkt[fit, index]:.2g} against tol={tol:g}. Raise max_iter or tol",
             ConvergenceWarning,
-            stacklevel=2,
         )

@@ -11,7 +11,7 @@ use crate::execute::{Execution, exception};
 
 type Terms<'py> = PyReadonlyArray2<'py, i32>;
 
-/// `riata.data.shortlist.Measure`.
+/// `riata.data.shortlist.SieveScale`.
 #[derive(FromPyObject)]
 struct Measure<'py> {
     rows: Index<'py>,
