@@ -43,7 +43,7 @@ def mice(alpha) -> list[str]:
     data = np.load(data_file("mice").with_name("mice.npz"))
     X, y = data["genotypes"], data["weight"]
     single = X.astype(np.float32)
-    unit = timed(lambda own=single: own.T @ own, 2)[0]
+    unit = timed(lambda own=single: len(own.T @ own), 3)[0]
     del single
     model = Lasso(alpha, basis=basis.polynomial(2), extrapolate=None)
     cells = fitted(model, X, y)

@@ -20,12 +20,17 @@ MOST_TERMS = 40
 _MOST_UNBOUNDED_SUBSETS = 10**7
 # This much of a ridge gives dependent terms the full rank that the search needs.
 _RIDGE = 1e-14
+_FEW_TERMS = 1500
 
 
 def solve_stepwise(problem: Problem, request: Request) -> Paths:
     """With folds or a criterion, the search stops once it is well past their minimum."""
     assert isinstance(request.penalty, Size)
     kept = np.flatnonzero(request.factors_of(problem.n_terms) == 0).tolist()
+    # Each step on the rows keeps a dense column, however sparse the terms are.
+    problem.read_moments(
+        always=problem.has_all_rows and problem.n_terms <= min(_FEW_TERMS, problem.n_rows)
+    )
     sources, largest = problem.sources(), _largest_size(problem, request)
     sizes = np.arange(len(kept), min(len(kept) + largest, problem.n_terms) + 1.0)
     costs = None if request.criterion is None else request.criterion(sizes)
