@@ -67,9 +67,9 @@ impl<D: Data> WorkingSet<'_, D> {
             if violation <= 1.0 {
                 self.move_to(data, self.coefs.clone()).await?;
                 violation = self.violation(data);
-            } else if may_sweep && self.step_by_sweeps(data).await? {
-                violation = self.violation(data);
-            } else if may_descend && !self.is_rough && self.solve_by_gradients(data).await? {
+            } else if may_sweep && self.step_by_sweeps(data).await?
+                || may_descend && !self.is_rough && self.solve_by_gradients(data).await?
+            {
                 violation = self.violation(data);
             } else if is_quadratic {
                 violation = self.exact_step(data).await?;
