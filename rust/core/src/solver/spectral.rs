@@ -16,15 +16,16 @@ const FEWEST_STEPS: usize = 8;
 const PATIENCE: usize = 8;
 
 impl<D: Data> WorkingSet<'_, D> {
-    /// Returns whether they solved the working set. Once they fail, they are never tried again.
+    /// Returns whether they solved the working set. After a failure, a Hessian must have become
+    /// twice as costly before they are tried again.
     pub(super) async fn solve_by_gradients(&mut self, data: &mut D) -> Result<bool> {
         // Groups, and a likelihood, each make a factor go stale.
         let is_grouped = matches!(self.penalty.penalty.ties(), Ties::Groups(_));
         let affordable =
             data.gradients_per_newton_step(is_grouped && !data.standardisation().is_quadratic);
-        let Some(mut length) = self.step_length.filter(|_| affordable >= FEWEST_STEPS) else {
+        if affordable < FEWEST_STEPS.max(2 * self.failed_steps) {
             return Ok(false);
-        };
+        }
         if let Some(guess) = self.guess.take() {
             self.search(data, guess, 0).await?;
         }
@@ -32,25 +33,22 @@ impl<D: Data> WorkingSet<'_, D> {
             (PATIENCE * affordable).min(self.max_iterations.saturating_sub(self.iterations) / 2);
         for _ in 0..budget {
             if self.violation(data) <= 1.0 {
-                self.step_length = Some(length);
                 return Ok(true);
             }
             let (mut step, mut fall) = (self.coefs.clone(), self.gradient.clone());
             let mut targets = self.coefs.clone();
-            add_scaled(&mut targets, length, &self.gradient);
-            if !self.penalty.penalty.shrink(self.slots(), length, &mut targets) {
+            add_scaled(&mut targets, self.step_length, &self.gradient);
+            if !self.penalty.penalty.shrink(self.slots(), self.step_length, &mut targets) {
                 break;
             }
             self.search(data, targets, MOST_HALVINGS).await?;
             self.iterations += 1;
             add_scaled(&mut step, -1.0, &self.coefs);
             add_scaled(&mut fall, -1.0, &self.gradient);
-            length = -dot(&step, &step) / dot(&step, &fall);
-            if !(length > 0.0 && length.is_finite()) {
-                break;
-            }
+            let length = -dot(&step, &step) / dot(&step, &fall);
+            self.step_length = if length > 0.0 && length.is_finite() { length } else { 1.0 };
         }
-        self.step_length = None;
+        self.failed_steps = affordable;
         Ok(false)
     }
 }

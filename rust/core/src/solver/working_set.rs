@@ -30,8 +30,9 @@ pub struct WorkingSet<'a, D: Data> {
     pub is_rough: bool,
     /// By what share recent Newton steps have multiplied the violation.
     pub contraction: f64,
-    /// That of the next gradient step, unless such steps have proved too slow.
-    pub step_length: Option<f64>,
+    /// That of the next gradient step, and how many were affordable when they last failed.
+    pub step_length: f64,
+    pub failed_steps: usize,
     pub hessian: Hessian<D>,
     pub minimiser: Box<dyn Minimiser + 'a>,
 }
@@ -54,7 +55,8 @@ impl<'a, D: Data> WorkingSet<'a, D> {
             may_be_rough: false,
             is_rough: false,
             contraction: 0.1,
-            step_length: Some(1.0),
+            step_length: 1.0,
+            failed_steps: 0,
             hessian: Hessian::default(),
         }
     }
