@@ -193,6 +193,13 @@ def test_what_needs_a_list_gets_one(model, generating):
     assert np.array_equal(found.coef_, model.fit(X, y).coef_)
 
 
+@pytest.mark.parametrize("min_count", [0, 1])
+def test_sparse_inputs_are_listed(min_count, generating):
+    X = np.eye(60)[np.arange(N) % 60] + 2 * np.eye(60)[np.arange(N) // 2]
+    model = Lasso(0.1, basis=basis.polynomial(2, min_count=min_count))
+    assert not is_generated(generating(model, X, planted()[2]))
+
+
 def test_too_many_terms_are_refused_at_once():
     X = np.random.default_rng(5).standard_normal((10, 3000))
     with pytest.raises(ValueError, match="past the limit of 30,000,000,000"):

@@ -14,7 +14,7 @@ from riata.basis.statistics import Statistics
 from riata.basis.terms import canonical, distinct, is_product, ranges, require_terms, singles, stack
 from riata.support.types import Ints
 
-# Sparser products cost less to list, since only those that are nonzero somewhere count.
+# Sparser products cost less to list, since their scans then read only the nonzeros.
 _LEAST_DENSITY = 1 / 8
 
 
@@ -87,7 +87,7 @@ class Algebra:
         assert self.statistics is not None
         for used in map(self.atoms.used, factors):
             thin = used[~self.atoms.everywhere[used]]
-            n_dense, wanted = len(used) - len(thin), _LEAST_DENSITY * len(used) * min_count
+            n_dense, wanted = len(used) - len(thin), _LEAST_DENSITY * len(used)
             if (
                 n_dense < wanted
                 and n_dense + self.statistics.fullest_row(self.atoms, thin) < wanted
