@@ -15,6 +15,8 @@ from riata.data.variables import Variables
 from riata.support.types import Bools, Floats, Ints
 
 _FEWEST_LEVELS, _LEVELS_PER_OTHER_TERM = 200, 8
+# Each alpha costs the levels times the square of the other terms.
+_MOST_OTHER_TERMS = 100
 _DEPENDENT = 1e-13
 
 
@@ -28,8 +30,9 @@ def find_levels(problem: Problem) -> Bools | None:
     families = np.where(is_alone, atoms.family[table[:, 0]], 0)
     is_level: Bools = is_alone & (families == np.bincount(families, is_alone).argmax())
     n_levels = int(is_level.sum())
-    is_large = n_levels >= max(_FEWEST_LEVELS, _LEVELS_PER_OTHER_TERM * (len(table) - n_levels))
-    return is_level if is_large else None
+    n_others = len(table) - n_levels
+    is_large = n_levels >= max(_FEWEST_LEVELS, _LEVELS_PER_OTHER_TERM * n_others)
+    return is_level if is_large and n_others <= _MOST_OTHER_TERMS else None
 
 
 @dataclass(frozen=True, eq=False)
