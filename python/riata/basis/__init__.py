@@ -2,8 +2,7 @@
 
 from riata.basis.automatic import auto
 from riata.basis.dictionary import Dictionary, learn
-from riata.basis.recipes import (
-    Basis,
+from riata.basis.leaves import (
     bins,
     categorical,
     linear,
@@ -11,11 +10,11 @@ from riata.basis.recipes import (
     piecewise,
     polynomial,
     powers,
-    products,
     ramps,
     spline,
     steps,
 )
+from riata.basis.recipes import Basis, products
 from riata.basis.statistics import Statistics, TableStatistics
 
 __all__ = [

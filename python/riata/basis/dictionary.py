@@ -18,8 +18,9 @@ from riata.basis.design import build_design
 from riata.basis.encodings import AVERAGE, Holes, Levels, Monotone
 from riata.basis.families import Family, generate
 from riata.basis.learning import learn_atoms, numeric_columns
+from riata.basis.leaves import linear
 from riata.basis.names import factor_powers, parse_names, term_names
-from riata.basis.recipes import Basis, linear
+from riata.basis.recipes import Basis
 from riata.basis.state import atoms_from_state, atoms_to_state, terms_from_state, terms_to_state
 from riata.basis.statistics import Measures, Statistics
 from riata.basis.terms import distinct, find, require_terms, singles, stack

@@ -11,7 +11,8 @@ from riata.basis.atoms import Atoms, Profile
 from riata.basis.binned import Binned
 from riata.basis.cuts import FINE_PARTS, quantile_cuts, spread_cuts
 from riata.basis.encodings import Cut, Encoding, EncodingRequest, Holes, Levels
-from riata.basis.recipes import Leaf, categorical
+from riata.basis.leaves import categorical
+from riata.basis.recipes import Leaf
 from riata.basis.state import CUT_KINDS
 from riata.basis.statistics import Statistics
 from riata.inputs import Schema

@@ -227,9 +227,8 @@ class Problem:
 
     def with_table(self, table: Terms) -> Problem:
         """With other terms over the same atoms."""
-        terms = replace(self.terms, table=table)
-        rows = self.rows.map(methodcaller("with_terms", terms))
-        return replace(self, terms=terms, rows=rows, shortlist=None, origin=None)
+        own = self.with_terms(replace(self.terms, table=table))
+        return own if self.shortlist is None else replace(own, shortlist=None)
 
     def restricted(self, terms: Ints) -> Problem:
         """The problem on some of its terms."""

@@ -142,14 +142,8 @@ class Shortlist:
         is_generous = is_alone and (scores > _LIKELY).any()
         likely = np.flatnonzero(scores > (_POSSIBLE if is_generous else _LIKELY))
         order = np.lexsort((-scores[likely], now[likely] <= _LIKELY))
-        likely = likely[
-            order[
-                : max(
-                    _LISTED_AT_ONCE * (1 + 3 * is_alone),
-                    min(np.sum(now > _LIKELY), len(measure.rows)),
-                )
-            ]
-        ]
+        n_needed = min(np.sum(now > _LIKELY), len(measure.rows))
+        likely = likely[order[: max(_LISTED_AT_ONCE * (1 + 3 * is_alone), n_needed)]]
         self._list(leaders[likely])
         gradients[likely] = 0
         worst = gradients[:, : len(bounds)].max(axis=0, initial=0)
