@@ -5,7 +5,22 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from oracles import draw, kkt_violation
-from riata import CV, Chunks, ElasticNet, GroupLasso, Lasso, PlugIn, Ridge, basis
+from riata import (
+    CV,
+    MCP,
+    Bridge,
+    Chunks,
+    DoubleLasso,
+    ElasticNet,
+    GroupLasso,
+    IVLasso,
+    Lasso,
+    Lava,
+    PlugIn,
+    Ridge,
+    SqrtLasso,
+    basis,
+)
 from sklearn.base import clone
 
 N, LEVELS = 2400, 300
@@ -31,6 +46,10 @@ MODELS = [
     Lasso(CV(FOLDS, alphas=[0.1, 0.03, 0.02]), post=True, tol=1e-8),
     ElasticNet(CV(FOLDS, alphas=[0.1, 0.01]), fit_intercept=False, tol=1e-8),
     ElasticNet("bic", tol=1e-8),
+    Lava(CV(FOLDS, alphas=[0.1, 0.02]), ridge=0.5, tol=1e-8),
+    Lasso(CV(np.arange(N) % 40, alphas=[0.1, 0.02]), bounds=(0, None), tol=1e-8),
+    SqrtLasso(CV(FOLDS, alphas=[0.1, 0.02]), standardize=False, tol=1e-8),
+    Bridge(CV(FOLDS, alphas=[0.1, 0.02]), q=1.5, tol=1e-8),
     GroupLasso(CV(FOLDS, alphas=[0.3, 0.1, 0.01]), groups=[[0], [1], [2], range(3, 303)], tol=1e-8),
 ]
 
@@ -50,13 +69,58 @@ def test_a_factor_equals_its_stored_indicators(model, is_weighted):
         assert_allclose(found.ic_.dof, stored.ic_.dof, rtol=1e-6)
 
 
+def awkward_panel():
+    """With a term that the levels span, two near copies, and one giant level."""
+    table, _, y = panel()
+    codes = np.where(np.arange(N) < N // 2, table.g.cat.codes, 0)
+    indicators = np.eye(LEVELS)[codes]
+    table = table.assign(b=np.sin(codes), c=table.a + 1e-5 * table.c, g=pd.Categorical(codes))
+    return table, np.hstack([table[list("abc")], indicators]), y
+
+
+@pytest.mark.parametrize("model", [Lasso(), ElasticNet(), Ridge(), MCP()], ids=repr)
+@pytest.mark.parametrize("is_streamed", [False, True])
+def test_terms_that_the_levels_span_are_solved(model, is_streamed):
+    table, matrix, y = awkward_panel()
+    whole = table.assign(y=y)
+    source = Chunks(lambda: [whole[:700], whole[700:]]) if is_streamed else whole
+    model = clone(model).fit(source, "y")
+    assert model.path_.kkt.max() <= 1e-4
+    assert kkt_violation(model, matrix, y) <= 1.01e-4
+
+
+@pytest.mark.parametrize("make", [panel, awkward_panel])
+@pytest.mark.parametrize("keeps", [False, True])
+def test_unpenalised_levels_are_fixed_effects(make, keeps):
+    table, matrix, y = make()
+    model = Lasso(1e3, keep=["g", "a"]) if keeps else Lasso(0)
+    columns = np.delete(matrix, [1, 2] if keeps else [], axis=1)
+    expected = columns @ np.linalg.lstsq(columns, y, rcond=1e-13)[0]
+    assert_allclose(model.fit(table, y).predict(table), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("make", [panel, awkward_panel])
+@pytest.mark.parametrize("alpha", ["plugin", 0.01, 0])
+@pytest.mark.parametrize("clusters", [None, np.arange(N) // 40], ids=["rows", "clusters"])
+def test_an_effect_beside_a_factor_equals_one_beside_its_indicators(make, alpha, clusters):
+    table, matrix, y = make()
+    table, matrix = table.drop(columns="c"), np.delete(matrix, 2, axis=1)
+    rng = np.random.default_rng(3)
+    z = rng.standard_normal(N)
+    d = z + 5 * matrix[:, 2:] @ rng.standard_normal(LEVELS) + rng.standard_normal(N)
+    given = {"treatment": d, "clusters": clusters, "sample_weight": 1.0 + np.arange(N) % 4}
+    for model, more in (DoubleLasso(alpha=alpha), {}), (IVLasso(alpha=alpha), {"instruments": z}):
+        found, stored = (clone(model).fit(X, y + d, **given, **more) for X in (table, matrix))
+        assert_allclose(found.conf_int(), stored.conf_int(), rtol=1e-4)
+
+
 def test_ridge_has_its_degrees_of_freedom_on_a_stream():
     table, matrix, y = panel()
     table["y"] = y
     model = Ridge("aic").fit(Chunks(lambda: [table[:1000], table[1000:]]), "y")
     values = np.linalg.eigvalsh(np.corrcoef(matrix.T)).clip(0)[1:, None]
     assert_allclose(model.ic_.dof, (values / (values + model.ic_.alphas)).sum(axis=0), rtol=1e-6)
-    assert 0 < model.ic_.values.argmin() < 99
+    assert 0 < model.ic_.values.argmin() < len(model.ic_.values) - 1
 
 
 @pytest.mark.parametrize("loss", ["squared", "poisson", "logistic"])

@@ -26,8 +26,12 @@ class Covariances:
 
     terms: Ints
     centres: Floats
-    matrix: Floats
+    rows: Floats
     threads: int
+
+    @property
+    def matrix(self) -> Floats:
+        return self.rows
 
     @cached_property
     def deviations(self) -> Floats:
@@ -73,11 +77,15 @@ class Covariances:
 
     def span(self, terms: Ints, least: float = SPANNED) -> Span:
         """The span of those `terms` that keep `least` of their deviation beyond the others."""
+        order, basis = whiten(self.block(terms, terms), self.floors(terms, least), self.threads)
+        return Span(self, Variables.of(terms[order], basis))
+
+    def floors(self, terms: Ints, least: float) -> Floats:
+        """The share of its variance that each term must keep to count as independent."""
         centres, deviations = (own[self.places(terms)] for own in (self.centres, self.deviations))
         # The mean of a column far from 0 is rounded, and that reaches its covariances.
         noise = 16 * EPSILON * np.abs(centres) / np.where(deviations > 0, deviations, np.inf)
-        order, basis = whiten(self.block(terms, terms), least**2 + noise, self.threads)
-        return Span(self, Variables.of(terms[order], basis))
+        return np.asarray(least**2 + noise)
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,12 +93,17 @@ class Span:
     """The space that some centred terms span. Of equal terms, the first is the one kept."""
 
     covariances: Covariances
-    basis: Variables
-    """Uncorrelated variables with variance 1, over the independent terms."""
+    beyond: Variables
+    """The part of `basis` that has no closed form."""
+
+    @property
+    def basis(self) -> Variables:
+        """Uncorrelated variables with variance 1, over the independent terms."""
+        return self.beyond
 
     @property
     def terms(self) -> Ints:
-        return self.basis.terms
+        return self.beyond.terms
 
     @property
     def rank(self) -> int:
@@ -98,7 +111,11 @@ class Span:
 
     def slopes(self, targets: Variables) -> Floats:
         """Terms by targets: the coefficients of least squares."""
-        return self.basis.matrix @ self.covariances.between(self.basis, targets)
+        return self.beyond.matrix @ self.covariances.between(self.beyond, targets)
+
+    def row_basis(self) -> tuple[Variables, Variables, float]:
+        """Centred variables, and one with this mean, whose squares sum to a row's leverage."""
+        return self.basis, Variables.of([], np.zeros((0, 1))), 1.0
 
     def residuals(self, targets: Variables) -> Variables:
         return targets - Variables.of(self.terms, self.slopes(targets))

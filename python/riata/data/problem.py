@@ -18,6 +18,7 @@ from riata.data.blocks import Blocks, Dataset, T, Whole
 from riata.data.covariances import Covariances
 from riata.data.dependence import Dependence
 from riata.data.labels import Labels
+from riata.data.large_factor import FEW_LEVELS, FactorCovariances
 from riata.data.rows import Folds, ListedFolds, Rows, TermList
 from riata.data.shortlist import Shortlist
 from riata.data.variables import Variables
@@ -187,6 +188,12 @@ class Problem:
         return self.rows.whole is not None
 
     @property
+    def large_factor(self) -> Bools | None:
+        """Which terms are the levels of a factor that least squares can eliminate, if any."""
+        is_plain = self.loss.is_quadratic and self.n_outputs == 1 and not self.absorbed
+        return self.terms.large_factor if is_plain else None
+
+    @property
     def affords_pass(self) -> bool:
         """Whether one more pass is cheap beside the fit. A linear stream may need only one."""
         return self.has_all_rows or self._cells is None or self.terms.is_learnt
@@ -337,17 +344,28 @@ class Problem:
         owner, own = self._owner(fold)
         if terms is None or self.rows.whole is None:
             owner.read_moments(always=terms is None)
-        centres, matrix = owner.source().covariances(owner.n_folds if own is None else own, wanted)
-        covariances = Covariances(wanted, centres, matrix, self.threads)
+        if fold is None and self.large_factor is not None and len(wanted) > FEW_LEVELS:
+            covariances: Covariances = self._beside_factor(np.append(self.large_factor, False))
+        else:
+            known = owner.source().covariances(owner.n_folds if own is None else own, wanted)
+            covariances = Covariances(wanted, *known, self.threads)
         if fold is None:
             self._known["covariances"] = covariances
         return covariances
+
+    def _beside_factor(self, is_level: Bools) -> FactorCovariances:
+        others, (_, centres, deviations) = np.flatnonzero(~is_level), self.scales
+        rows = self.scan(Variables.of(others))
+        rows = np.column_stack([rows, np.append(rows[-1, others[:-1]], deviations[-1] ** 2)])
+        rows *= np.outer(deviations[others] > 0, deviations > 0)
+        terms = np.arange(len(is_level))
+        return FactorCovariances(terms, centres, rows, self.threads, is_level, deviations)
 
     def moments(self, variables: Variables) -> Floats:
         """The covariance matrix of some variables: from the rows, if digits would cancel else."""
         if self._cells is not None:
             known, coefs = self.covariances(variables.terms), variables.matrix
-            matrix = coefs.T @ known.block(variables.terms, variables.terms) @ coefs
+            matrix = known.between(variables, variables)
             parts = known.deviations[known.places(variables.terms)] @ np.abs(coefs)
             if (np.diag(matrix) >= _CANCELLATION * parts**2).all():
                 return np.asarray(matrix)
@@ -442,10 +460,16 @@ class Problem:
 
     # The engine's view
 
-    def sources(self) -> list[_core.Source]:
-        """The source of each fold that learns its own terms, and last that of all other samples."""
+    def sources(self, *, eliminates: bool = True) -> list[_core.Source]:
+        """The source of each fold that learns its own terms, and last that of all other samples.
+
+        Unless a solver `eliminates` a large factor, its moments would become a vast Gram matrix.
+        """
         owners = [*self._windows, self.training(None)] if self._windows else [self]
-        owners[-1].read_moments()
+        if eliminates or self.large_factor is None or not self.has_all_rows:
+            owners[-1].read_moments()
+        else:
+            owners[-1] = replace(owners[-1], origin=None)
         return [owner.source(owner.n_rows) for owner in owners]
 
     def read_moments(self, *, always: bool = False) -> None:
@@ -457,8 +481,10 @@ class Problem:
         n_bytes = 8 * max(self.n_folds, 1) * self.n_terms**2
         is_small = self.n_terms <= MOST_STREAMED_TERMS and n_bytes <= _MOST_STREAMED_BYTES
         source = self.source()
-        if always or (is_small if self.rows.whole is None else source.prefers_moments()):
-            self._known["cells"] = source.read_cells()
+        if self.large_factor is not None and getattr(self.rows.whole, "metric", None) is None:
+            self._known["cells"] = source.read_cells(np.flatnonzero(~self.large_factor))
+        elif always or (is_small if self.rows.whole is None else source.prefers_moments()):
+            self._known["cells"] = source.read_cells(None)
 
     @property
     def _cells(self) -> _core.Cells | None:

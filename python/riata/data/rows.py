@@ -25,6 +25,9 @@ from riata.losses.cox import risk_sets
 from riata.support.limits import require_magnitude
 from riata.support.types import Bools, Codes, Floats, Ints
 
+_FEWEST_LEVELS, _LEVELS_PER_OTHER_TERM = 200, 8
+# Beside a large factor, each Newton step factors the other terms and reads their products with it.
+_MOST_OTHER_TERMS, _MOST_CROSSED = 300, 1 << 22
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -67,6 +70,22 @@ class TermList:
         for atoms in self.table.T:
             numbers = numbers * np.uint32(self.starts[-1] + 1) + by_atom[atoms]
         return np.asarray(numbers)
+
+    @cached_property
+    def large_factor(self) -> Bools | None:
+        """Which terms are the levels of the factor that outnumbers the rest, if there is one."""
+        atoms, table = self.sources[0][1].atoms, self.table
+        if not atoms.encodings or len(table) < _FEWEST_LEVELS:
+            return None
+        first = table[:, 0].clip(max=atoms.count - 1)
+        is_alone = (table[:, 1:] < 0).all(axis=1) & (table[:, 0] == first) & atoms.is_level[first]
+        families = np.where(is_alone, atoms.family[first], 0)
+        is_level: Bools = is_alone & (families == np.bincount(families, is_alone).argmax())
+        n_levels = int(is_level.sum())
+        n_others = len(table) - n_levels
+        is_large = n_levels >= max(_FEWEST_LEVELS, _LEVELS_PER_OTHER_TERM * n_others)
+        is_thin = n_others <= _MOST_OTHER_TERMS and n_others * n_levels <= _MOST_CROSSED
+        return is_level if is_large and is_thin else None
 
     def names(self, terms: Ints) -> list[str]:
         names: list[list[str]] = []

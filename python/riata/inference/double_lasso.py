@@ -176,7 +176,7 @@ class DoubleLasso(Effects):
         fit = EffectFit.of(sample, controls := np.unique(np.concatenate(chosen)), chosen * is_apart)
         # hdm leaves one treatment out of the count of coefficients.
         n_coefs = fit.controls.rank + len(fit.effects) - is_published(self.alpha)
-        regressors = fit.controls.basis, fit.treatments
+        regressors = fit.controls, fit.treatments
         uncertainty = of_regression(
             sample.problem, regressors, fit.influences, fit.errors, self.variance, n_coefs=n_coefs
         )
@@ -194,7 +194,7 @@ class DoubleLasso(Effects):
         marginal, count = Marginal.of(sample.problem, fit), len(fit.effects)
         uncertainty = of_regression(
             fit.sample.problem,
-            (fit.controls.basis, fit.treatments),
+            (fit.controls, fit.treatments),
             Variables.stack([fit.influences, marginal.influences]),
             fit.errors,
             self.variance,

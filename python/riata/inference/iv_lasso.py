@@ -183,7 +183,7 @@ class IVLasso(Effects):
         moments = sample.moments(v, Variables.stack([y_left, d_left]))
         inverse = np.linalg.inv(moments[:, 1:] / units / units[:, None]) / units / units[:, None]
         effects = inverse @ moments[:, 0]
-        regressors = (span.basis, beyond @ whitening)
+        regressors = (span, beyond @ whitening)
         errors = y_left - d_left @ effects[:, None]
         n_coefs = span.rank + len(d) - is_published(self.alpha)
         uncertainty = of_regression(

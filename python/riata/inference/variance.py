@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from riata.data import Problem, Variables
+from riata.data import Problem, Span, Variables
 from riata.data.clusters import column_squares, is_nested, outer_square, sum_squares
 from riata.data.dependence import Dependence
 from riata.data.labels import Labels
@@ -237,7 +237,7 @@ def require_freedom(problem: Problem, n_controls: int, n_effects: int) -> None:
 
 def of_regression(
     problem: Problem,
-    regressors: tuple[Variables, Variables],
+    regressors: tuple[Span, Variables],
     influences: Variables,
     errors: Variables,
     variance: str,
@@ -245,15 +245,18 @@ def of_regression(
     constants: Floats | None = None,
     n_coefs: int | None = None,
 ) -> Uncertainty:
-    """For orthonormal controls and treatments. `constants` are added to the centred influences."""
+    """For controls, and orthonormal treatments. `constants` are added to the centred influences."""
     (controls, treatments), count = regressors, len(influences)
     problem.dependence.require_enough()
-    require_freedom(problem, len(controls), len(treatments))
-    listed = (
-        [controls, treatments] if has_room(problem, len(controls) + 2 * count + 2) else [treatments]
-    )
+    require_freedom(problem, controls.rank, len(treatments))
+    is_listed = variance == "auto" and has_room(problem, controls.rank + 2 * count + 2)
+    basis, constant, mean = treatments[:0], treatments[0] * 0.0, 1.0
+    if is_listed and problem.dependence.groups:
+        basis = controls.basis
+    elif is_listed:
+        basis, constant, mean = controls.row_basis()
     # Fixed effects include the constant.
-    listed = [*listed, treatments[:0] if problem.absorbed else treatments[0] * 0.0]
+    listed = [basis, treatments, constant[:0] if problem.absorbed else constant]
     listed = listed if variance == "auto" else []
     scores = Variables.stack([influences, errors])
     constants = np.append(np.zeros(count) if constants is None else constants, 0)
@@ -262,15 +265,15 @@ def of_regression(
     variables = problem.centred(Variables.stack([*listed, scores * (1 / units)]))
     size = sum(map(len, listed))
     added = np.append(np.zeros(size), constants / units)
-    added[size - 1 : size] += not problem.absorbed
-    n_all = len(controls) + len(treatments)
+    added[size - 1 : size] += mean * (not problem.absorbed)
+    n_all = controls.rank + len(treatments)
     sandwich = Sandwich(
         problem,
         partial(_values, replace(variables, constants=added)),
         size,
         count,
         n_all if n_coefs is None else n_coefs,
-        len(controls) * (len(listed) == 2),
+        controls.rank * (variance == "auto" and not is_listed),
     )
     return sandwich.estimate(variance).scaled(units[:-1] * units[-1])
 

@@ -120,7 +120,7 @@ def _shrinkage(sample: Sample, controls: Span, chosen: Ints, d: Variables, y: Va
     if not len(some):
         return 1.0
     careful, plain = (
-        np.diag(of_regression(sample.problem, (controls.basis, d), some, y, own).covariance)
+        np.diag(of_regression(sample.problem, (controls, d), some, y, own).covariance)
         for own in VARIANCES
     )
     is_known = np.isfinite(careful) & (plain > 0)

@@ -19,7 +19,7 @@ import numpy as np
 from scipy.special import betainc, gammaln
 
 from riata.data import Problem, derivatives
-from riata.data.large_factor import LargeFactor, find_levels
+from riata.data.large_factor import FactorCovariances
 from riata.results.curves import CriterionCurve
 from riata.results.path import Path
 from riata.rules.rule import Rule, Selection, Solver
@@ -151,8 +151,7 @@ def _degrees_of_freedom(problem: Problem, request: Request, path: Path) -> Float
     """The free coefficients, which the solver keeps independent, less what curvature shrinks."""
     used, factors = path.used_terms(), request.factors_of(problem.n_coefs)
     own, dof = problem.restricted(used), np.zeros(len(path.alphas))
-    is_level = find_levels(own) if _is_curved(request) else None
-    factor = None if is_level is None else LargeFactor.of(own, is_level)
+    factor = own.covariances() if _is_curved(request) and own.large_factor is not None else None
     for index, alpha in enumerate(path.alphas):
         terms, coefs = path.row(index)
         if request.bounds is not None:
@@ -172,8 +171,8 @@ def _degrees_of_freedom(problem: Problem, request: Request, path: Path) -> Float
         ridges = request.penalty.curvature(alpha, factors[terms] / stretches, np.abs(coefs) * units)
         assert ridges is not None
         ridges = ridges * (units / scales) ** 2
-        if factor is not None:
-            dof[index] = factor.restricted(places).solve(ridges)[1]
+        if isinstance(factor, FactorCovariances):
+            dof[index] = factor.dof(places, ridges * scales**2)
             continue
         predictor = path.predictor(index)
         predictor = replace(predictor, terms=used.searchsorted(predictor.terms))

@@ -37,7 +37,7 @@ def solve(problem: Problem, request: Request) -> Paths:
         terms = np.flatnonzero(np.isfinite(request.factors_of(problem.n_terms)))
         if len(terms) <= max(problem.n_rows - 1, 0 if is_ridge else _LARGEST_WIDE_GRAM):
             return Paths.of(fit_least_squares(problem, terms))
-    if isinstance(penalty, Lava):
+    if isinstance(penalty, Lava) and problem.large_factor is None:
         return solve_lava(problem, request)
     # Descent on every one of more terms than rows is far slower than ridge's kernel.
     is_smooth = isinstance(penalty, ElasticNet) and not (penalty.selects or request.is_unpenalised)

@@ -37,7 +37,7 @@ def regress(problem: Problem, terms: Ints) -> Regression:
         left = span.residuals(Variables.of(doubtful))
         least = (_INDEPENDENT * covariances.deviations[covariances.places(doubtful)]) ** 2
         basis = _extended(problem, covariances, basis, left, least)
-    if len(basis) > span.rank or loss < _CLEARLY_INDEPENDENT**2 * covariances.matrix[-1, -1]:
+    if len(basis) > span.rank or loss < (_CLEARLY_INDEPENDENT * covariances.deviations[-1]) ** 2:
         basis, slopes, rest = _orthonormalised(problem, basis, problem.y - predictor)
         predictor, loss = predictor + basis @ slopes, max(rest.item(), 0)
     return Regression(basis, covariances.with_intercepts(predictor), loss)

@@ -7,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 
 from riata.data import Problem
-from riata.data.large_factor import find_levels
 from riata.data.rows import ListedFolds
 from riata.penalties import Ridge
 from riata.results.path import Path
@@ -15,7 +14,6 @@ from riata.solvers.kernel import WeightedRows
 from riata.solvers.request import Fold, Paths, Request
 from riata.solvers.spectra import (
     GRADED,
-    FactorRidge,
     GramRidge,
     KernelRidge,
     Spectrum,
@@ -25,15 +23,23 @@ from riata.support.threads import blas_threads
 from riata.support.types import Bools, Floats
 
 _N_ALPHAS = 100
-# With more rows and more terms than this, iterating is quicker than decomposing.
-_LARGEST_DECOMPOSITION = 4000
+# With more rows and more terms than these, iterating is quicker on sparse terms, and on any.
+_LARGEST_SPARSE, _LARGEST_DECOMPOSITION = 1000, 12_000
+_FEW_DENSE = 8
 
 
 def can_decompose(problem: Problem, request: Request) -> bool:
-    if _levels(problem) is not None:
-        return True
-    if min(problem.n_rows, problem.n_terms) > _LARGEST_DECOMPOSITION:
+    # A path eliminates a large factor, but the shortcut for leaving one out needs eigenvectors.
+    if problem.large_factor is not None and not problem.leaves_one_out:
         return False
+    size, rows = min(problem.n_rows, problem.n_terms), problem.rows.whole
+    if size > _LARGEST_DECOMPOSITION:
+        return False
+    needs_spectrum = problem.leaves_one_out or request.criterion is not None
+    if size > _LARGEST_SPARSE and rows is not None and not (needs_spectrum or problem.absorbed):
+        n_dense, sparse_work = rows.design.dense_terms_and_sparse_work()
+        if n_dense <= _FEW_DENSE and 8 * sparse_work < size**2:
+            return False
     if problem.n_terms <= problem.n_rows:
         return True
     if not problem.has_all_rows:
@@ -64,20 +70,11 @@ def solve_ridge(problem: Problem, request: Request) -> Paths:
     return Paths.of(path, _solve_folds(problem, request, path.alphas))
 
 
-def _levels(problem: Problem) -> Bools | None:
-    """Those of a large factor, unless the shortcut for leaving one out needs eigenvectors."""
-    return None if problem.leaves_one_out else find_levels(problem)
-
-
 def _work(problem: Problem) -> int:
-    if _levels(problem) is not None:
-        return problem.n_rows
     return min(problem.n_terms, problem.n_rows) ** 2 * problem.n_terms
 
 
 def _spectrum(problem: Problem, request: Request, fold: int | None) -> Spectrum:
-    if (is_level := _levels(problem)) is not None:
-        return FactorRidge(problem.training(fold), is_level, request, fold)
     if problem.n_terms <= problem.n_rows:
         return GramRidge(problem.covariances(fold=fold), request, fold)
     return KernelRidge(problem.training(fold), request, fold)

@@ -15,12 +15,11 @@ import numpy as np
 
 from riata.data import Covariances, Problem, Span, Variables
 from riata.data.covariances import EPSILON
-from riata.data.large_factor import LargeFactor
 from riata.results.path import Path
 from riata.solvers.kernel import ScaledTerms, WeightedRows
 from riata.solvers.request import Request
 from riata.support.threads import interruptibly
-from riata.support.types import Bools, Floats, Ints
+from riata.support.types import Floats, Ints
 
 # Squares that differ by more than this lose too many digits in one eigendecomposition.
 GRADED = 1e7
@@ -43,9 +42,9 @@ class Spectrum(ABC):
     def solve(self, alphas: Floats) -> tuple[Variables, Floats, Floats]:
         """The predictors, their losses, and their violations as shares of the null model's."""
 
+    @abstractmethod
     def left_vectors(self, rows: WeightedRows) -> Floats:
         """The kernel's eigenvectors, for the shortcut that leaves one row out."""
-        raise NotImplementedError
 
     def dof(self, alphas: Floats) -> Floats:
         shares = self.values[:, None] / (self.values[:, None] + alphas)
@@ -88,37 +87,6 @@ class GramRidge(Spectrum):
         directions = self.directions / np.sqrt(self.values)
         coefs = np.vstack([-self.slopes[:, :-1] @ directions, directions])
         return rows.values(Variables.of(np.append(self.span.terms, self.penalised), coefs))
-
-
-class FactorRidge(Spectrum):
-    """For a large factor. Its `values` only span about the range of the eigenvalues."""
-
-    def __init__(
-        self, problem: Problem, is_level: Bools, request: Request, fold: int | None
-    ) -> None:
-        _, self.centres, deviations = problem.scales
-        super().__init__(deviations[:-1], request, fold)
-        self.terms, self.variance = np.union1d(self.free, self.penalised), deviations[-1] ** 2
-        self.factor = LargeFactor.of(problem, is_level).restricted(self.terms)
-        self.ridges = np.zeros(len(self.terms))
-        places = self.terms.searchsorted(self.penalised)
-        self.ridges[places] = (self.units / deviations[self.penalised]) ** 2
-        others = np.linalg.eigvalsh(self.factor.crossed[:-1, ~self.factor.is_level])
-        ends = np.append(others[others > 1 / GRADED], 1)
-        self.values = np.outer([ends.min(), ends.max()], 1 / self.ridges[places]).ravel()
-
-    def dof(self, alphas: Floats) -> Floats:
-        return np.array([self.factor.solve(alpha * self.ridges)[1] for alpha in alphas])
-
-    def solve(self, alphas: Floats) -> tuple[Variables, Floats, Floats]:
-        coefs = np.column_stack([self.factor.solve(alpha * self.ridges)[0] for alpha in alphas])
-        null = self.factor.crossed[-1][:, None]
-        gradients = null - self.factor.multiply(coefs)
-        losses = self.variance - np.einsum("ij,ij->j", coefs, null + gradients)
-        kkt = _relative(gradients - alphas * self.ridges[:, None] * coefs, null)
-        coefs /= self.deviations[self.terms, None]
-        intercepts = self.centres[-1] - self.centres[self.terms] @ coefs
-        return Variables(self.terms, coefs, intercepts), losses.clip(0), kkt
 
 
 class KernelRidge(Spectrum):

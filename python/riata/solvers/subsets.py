@@ -28,10 +28,9 @@ def solve_stepwise(problem: Problem, request: Request) -> Paths:
     assert isinstance(request.penalty, Size)
     kept = np.flatnonzero(request.factors_of(problem.n_terms) == 0).tolist()
     # Each step on the rows keeps a dense column, however sparse the terms are.
-    problem.read_moments(
-        always=problem.has_all_rows and problem.n_terms <= min(_FEW_TERMS, problem.n_rows)
-    )
-    sources, largest = problem.sources(), _largest_size(problem, request)
+    is_few = problem.has_all_rows and problem.n_terms <= min(_FEW_TERMS, problem.n_rows)
+    problem.read_moments(always=is_few)
+    sources, largest = problem.sources(eliminates=is_few), _largest_size(problem, request)
     sizes = np.arange(len(kept), min(len(kept) + largest, problem.n_terms) + 1.0)
     costs = None if request.criterion is None else request.criterion(sizes)
     exchanges = request.penalty.search == "both"

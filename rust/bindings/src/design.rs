@@ -122,6 +122,10 @@ impl Design {
         self.inner.n_terms()
     }
 
+    fn dense_terms_and_sparse_work(&self) -> (usize, usize) {
+        self.inner.dense_terms_and_sparse_work()
+    }
+
     fn use_threads(&self, threads: usize) {
         self.threads.store(threads, Relaxed);
     }

@@ -27,7 +27,8 @@ impl Cells {
         if size == 0 || products.len() != size * size {
             return Err(PyValueError::new_err("covariances must be a square matrix"));
         }
-        Ok(Self(vec![Moments { weight: 1.0, means: vec![0.0; size], products }]))
+        let means = vec![0.0; size];
+        Ok(Self(vec![Moments { weight: 1.0, means, products, beside_factor: None }]))
     }
 
     fn pooled(&self, py: Python, without: Option<usize>) -> Self {
@@ -254,8 +255,9 @@ impl Source {
         self.inner(self.block().as_ref()).prefers_moments()
     }
 
-    fn read_cells(&self, py: Python) -> PyResult<Cells> {
-        self.run(py, self.facts.n_terms, |source| source.read_cells()).map(Cells)
+    fn read_cells(&self, py: Python, beside_factor: Option<Index>) -> PyResult<Cells> {
+        let others = beside_factor.map(|terms| terms.below(self.facts.n_terms)).transpose()?;
+        self.run(py, self.facts.n_terms, |source| source.read_cells(others)).map(Cells)
     }
 
     fn fixed_effects(&self, py: Python) -> PyResult<Option<Effects>> {

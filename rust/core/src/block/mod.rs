@@ -6,6 +6,7 @@
 
 mod cells;
 mod columns;
+mod factor_moments;
 mod moments;
 mod questions;
 mod sparse_moments;

@@ -4,6 +4,8 @@
 //! products plus `d d' a b / (a + b)` (Chan, Golub and LeVeque, 1979).
 //! Nothing is ever subtracted: one outlier would spoil it.
 
+use std::borrow::Cow;
+
 use faer::MatRef;
 use serde::{Deserialize, Serialize};
 
@@ -23,22 +25,75 @@ const LARGEST_SHARED: usize = 1 << 25;
 pub struct Moments {
     pub weight: f64,
     pub means: Vec<f64>,
-    /// Weighted sums of products of deviations from the means: a symmetric matrix.
+    /// Weighted sums of products of deviations from the means: columns of a symmetric matrix.
     pub products: Vec<f64>,
+    /// The variables that have columns, if the rest are the levels of one factor.
+    pub beside_factor: Option<Vec<usize>>,
 }
 
 impl Moments {
     pub(super) fn empty(size: usize) -> Result<Self> {
-        let products = filled(0.0, size * size, "The Gram matrices of the terms")?;
-        Ok(Self { weight: 0.0, means: vec![0.0; size], products })
+        Self::empty_beside(size, None)
+    }
+
+    pub(super) fn empty_beside(size: usize, beside_factor: Option<Vec<usize>>) -> Result<Self> {
+        let n_columns = beside_factor.as_ref().map_or(size, Vec::len);
+        let products = filled(0.0, size * n_columns, "The Gram matrices of the terms")?;
+        Ok(Self { weight: 0.0, means: vec![0.0; size], products, beside_factor })
     }
 
     pub fn size(&self) -> usize {
         self.means.len()
     }
 
-    pub fn column(&self, index: usize) -> &[f64] {
-        &self.products[index * self.size()..][..self.size()]
+    /// The variables that have columns, and those.
+    fn stored(&self) -> impl Iterator<Item = (usize, &[f64])> {
+        let variable = |place| self.beside_factor.as_ref().map_or(place, |own| own[place]);
+        self.products.chunks(self.size().max(1)).enumerate().map(move |e| (variable(e.0), e.1))
+    }
+
+    fn place(&self, variable: usize) -> Option<usize> {
+        self.beside_factor.as_ref().map_or(Some(variable), |own| own.binary_search(&variable).ok())
+    }
+
+    pub fn is_level(&self, variable: usize) -> bool {
+        self.place(variable).is_none()
+    }
+
+    pub fn column(&self, variable: usize) -> Cow<'_, [f64]> {
+        if let Some(place) = self.place(variable) {
+            return self.products[place * self.size()..][..self.size()].into();
+        }
+        let own = self.weight * self.means[variable];
+        let mut column: Vec<f64> = self.means.iter().map(|mean| -own * mean).collect();
+        column[variable] += own;
+        self.stored().for_each(|(other, products)| column[other] = products[variable]);
+        column.into()
+    }
+
+    pub fn diagonal(&self) -> Vec<f64> {
+        let mut squares: Vec<f64> =
+            self.means.iter().map(|m| self.weight * m * (1.0 - m)).collect();
+        self.stored().for_each(|(variable, column)| squares[variable] = column[variable]);
+        squares
+    }
+
+    /// The matrix times a combination of all the variables.
+    pub fn image(&self, combination: &[f64]) -> Vec<f64> {
+        let mut image = vec![0.0; self.size()];
+        if let Some(others) = &self.beside_factor {
+            let mut levels = combination.to_vec();
+            others.iter().for_each(|&other| levels[other] = 0.0);
+            let (weight, mean) = (self.weight, dot(&levels, &self.means));
+            update(&mut image, [&self.means, &levels], move |_, [share, own]| {
+                weight * share * (own - mean)
+            });
+            self.stored().for_each(|(other, column)| image[other] = dot(column, &levels));
+        }
+        for (variable, column) in self.stored().filter(|own| combination[own.0] != 0.0) {
+            add_scaled(&mut image, combination[variable], column);
+        }
+        image
     }
 
     /// The moments of `size` variables on each of `cells`, which list sorted rows.
@@ -131,31 +186,31 @@ impl Moments {
 
     pub fn merged(mut self, other: &Self) -> Self {
         let gaps = merge_means((&mut self.weight, &mut self.means), (other.weight, &other.means));
-        for (index, column) in self.products.chunks_mut(gaps.len().max(1)).enumerate() {
-            let own = gaps[index];
-            update(column, [other.column(index), &gaps], move |sum, [other, gap]| {
-                sum + other + own * gap
-            });
+        let columns = self.products.chunks_mut(gaps.len().max(1));
+        for (column, (variable, other)) in columns.zip(other.stored()) {
+            let own = gaps[variable];
+            update(column, [other, &gaps], move |sum, [other, gap]| sum + other + own * gap);
         }
         self
     }
 
     /// The moments of some of the variables, and then of one combination of them all.
     pub fn transformed(&self, chosen: &[usize], combination: &[f64]) -> Result<Self> {
-        let (mut image, size) = (vec![0.0; self.size()], chosen.len() + 1);
-        for (variable, &coef) in combination.iter().enumerate().filter(|pair| *pair.1 != 0.0) {
-            add_scaled(&mut image, coef, self.column(variable));
+        let (image, size) = (self.image(combination), chosen.len() + 1);
+        let others = (0..size).filter(|&k| chosen.get(k).is_none_or(|&own| !self.is_level(own)));
+        let others = Vec::from_iter(others);
+        let mut out = Self::empty_beside(size, (others.len() < size).then(|| others.clone()))?;
+        for (column, place) in out.products.chunks_mut(size).zip(others) {
+            let (whole, last) = match chosen.get(place) {
+                Some(&variable) => (self.column(variable), image[variable]),
+                None => (image[..].into(), dot(&image, combination).max(0.0)),
+            };
+            column.iter_mut().zip(chosen).for_each(|(entry, &row)| *entry = whole[row]);
+            column[size - 1] = last;
         }
-        let mut out = Self { weight: self.weight, ..Self::empty(size)? };
-        for (place, &variable) in chosen.iter().enumerate() {
-            let (own, whole) = (&mut out.products[place * size..][..size], self.column(variable));
-            own.iter_mut().zip(chosen).for_each(|(entry, &row)| *entry = whole[row]);
-            (own[size - 1], out.means[place]) = (image[variable], self.means[variable]);
-            out.products[(size - 1) * size + place] = image[variable];
-        }
-        out.products[size * size - 1] = dot(&image, combination).max(0.0);
-        out.means[size - 1] = dot(&self.means, combination);
-        Ok(out)
+        let means = chosen.iter().map(|&variable| self.means[variable]);
+        out.means = means.chain([dot(&self.means, combination)]).collect();
+        Ok(Self { weight: self.weight, ..out })
     }
 
     fn mirrored(mut self) -> Self {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::cells::gathered;
+use super::factor_moments::Factor;
 use super::sparse_moments::Mixed;
 use super::{Block, Cells, Columns, Moments, Spreads, Subset, Variables};
 use crate::design::{Centred, Growth, Limits, Pass};
@@ -32,7 +33,13 @@ pub enum Question {
     /// The [`Spreads`] of each of these samples.
     Spreads(Vec<usize>),
     /// The moments on the held-out rows of each list of folds or, with none, on the sample.
-    Moments { variables: Variables, sample: usize, folds: Vec<Vec<usize>> },
+    /// `beside_factor` is as in [`Moments`].
+    Moments {
+        variables: Variables,
+        beside_factor: Option<Vec<usize>>,
+        sample: usize,
+        folds: Vec<Vec<usize>>,
+    },
     /// The range of each term, and then that of the linear predictor which would fit each output.
     Ranges { terms: Vec<usize>, sample: usize },
     /// The absorbed levels that occur.
@@ -106,8 +113,9 @@ impl Block<'_> {
         runtime::map(questions, |question| {
             Ok(match question {
                 Question::Spreads(samples) => Answer::Spreads(Spreads::of(self, samples)?),
-                Question::Moments { variables, sample, folds } => {
-                    Answer::Moments(self.moments(variables, *sample, folds)?)
+                Question::Moments { variables, beside_factor, sample, folds } => {
+                    let others = beside_factor.as_deref();
+                    Answer::Moments(self.moments((variables, others), *sample, folds)?)
                 }
                 Question::Ranges { terms, sample } => Answer::Ranges(self.ranges(terms, *sample)?),
                 Question::Cells(subset) => Answer::Cells(Cells::of(self, *subset)),
@@ -135,7 +143,7 @@ impl Block<'_> {
 
     fn moments(
         &self,
-        variables: &Variables,
+        (variables, beside_factor): (&Variables, Option<&[usize]>),
         sample: usize,
         folds: &[Vec<usize>],
     ) -> Result<Vec<Moments>> {
@@ -151,14 +159,21 @@ impl Block<'_> {
         }
         let (weights, cells) =
             (self.weights_in(sample), Vec::from_iter(cells.iter().map(Vec::as_slice)));
+        let factor = beside_factor.map(|others| Factor::of(self, variables, others));
+        let variables = factor.as_ref().map_or(variables, |own| &own.others);
         let mixed = Mixed::of(self, variables, &weights)?;
         let variables = mixed.as_ref().map_or(variables, |own| &own.dense);
         let reader = variables.on(self);
         let read = |rows: &[u32], out: &mut [f64], stride| reader.read(rows, out, stride);
         let dense = Moments::of_cells(variables.count(), read, &weights, &cells)?;
-        let Some(mixed) = &mixed else { return Ok(dense) };
-        runtime::map(cells.iter().zip(&dense), |(rows, own)| {
-            mixed.complete(self, rows, &weights, own)
+        runtime::map(cells.iter().zip(dense), |(rows, mut own)| {
+            if let Some(mixed) = &mixed {
+                own = mixed.complete(self, rows, &weights, &own)?;
+            }
+            match &factor {
+                Some(factor) => factor.complete(self, rows, &weights, &own),
+                None => Ok(own),
+            }
         })
     }
 

@@ -104,8 +104,8 @@ impl Mixed {
         }
         for (own, &place) in self.places.iter().enumerate() {
             all.means[place] = dense.means[own];
-            let entries = self.places.iter().zip(dense.column(own));
-            entries.for_each(|(&other, &product)| all.products[place * size + other] = product);
+            let entries = self.places.iter().zip(dense.column(own).into_owned());
+            entries.for_each(|(&other, product)| all.products[place * size + other] = product);
         }
         Ok(all)
     }

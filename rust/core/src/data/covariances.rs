@@ -5,8 +5,8 @@ use std::borrow::Cow;
 use super::Source;
 use super::effects::is_absorbed;
 use super::scales::deviation;
-use crate::block::{Moments, Question, Subset, Variables, is_in_range};
-use crate::linalg::vector::{add_scaled, update};
+use crate::block::{Answer, Moments, Question, Subset, Variables, is_in_range};
+use crate::linalg::vector::{add_scaled, dot, update};
 use crate::runtime::memory::filled;
 use crate::{Error, Result};
 
@@ -30,6 +30,11 @@ pub struct Covariances<'a> {
 impl<'a> Covariances<'a> {
     pub fn new(mut parts: Vec<Cow<'a, Moments>>, intercept: bool) -> Result<Self> {
         parts.retain(|part| part.weight > 0.0);
+        if parts.len() > 1 && parts[0].beside_factor.is_some() {
+            // These are small, and are used whole.
+            let first = parts[0].clone().into_owned();
+            parts = vec![Cow::Owned(parts[1..].iter().fold(first, |all, own| all.merged(own)))];
+        }
         let first = parts.first().ok_or(Error::Invalid("a training set has no weight"))?;
         let weight: f64 = parts.iter().map(|part| part.weight).sum();
         // Measured from the first part, the mean of a constant is exact.
@@ -40,11 +45,15 @@ impl<'a> Covariances<'a> {
                 sum + share * (own - first)
             });
         }
+        let mut squares = vec![0.0; means.len()];
+        for part in &parts {
+            let known = [&part.diagonal()[..], &part.means, &means];
+            update(&mut squares, known, |sum, [square, own, mean]| {
+                sum + square + part.weight * (own - mean).powi(2)
+            });
+        }
         let of_term = |(term, &mean): (usize, &f64)| {
-            let of_part = |part: &Cow<Moments>| {
-                part.column(term)[term] + part.weight * (part.means[term] - mean).powi(2)
-            };
-            let variance = parts.iter().map(of_part).sum::<f64>() / weight;
+            let variance = squares[term] / weight;
             let is_sound = is_in_range(mean, variance + mean * mean);
             is_sound.then(|| deviation(mean, variance, intercept)).ok_or(Error::Magnitude { term })
         };
@@ -62,10 +71,30 @@ impl<'a> Covariances<'a> {
     pub fn add_column(&self, column: usize, scale: f64, out: &mut [f64]) {
         for (part, share, gaps) in self.parts.iter().filter(|_| self.deviations[column] > 0.0) {
             let (within, between) = (scale / self.weight, scale * share * gaps[column]);
-            update(out, [part.column(column), gaps], move |sum, [product, gap]| {
+            update(out, [&part.column(column), gaps], move |sum, [product, gap]| {
                 sum + within * product + between * gap
             });
         }
+    }
+
+    pub fn has_factor(&self) -> bool {
+        self.parts[0].0.beside_factor.is_some()
+    }
+
+    pub fn is_level(&self, variable: usize) -> bool {
+        self.parts[0].0.is_level(variable)
+    }
+
+    /// `C @ combination`, which should give constants no share. Their rows are as in `add_column`.
+    pub fn image(&self, combination: &[f64]) -> Vec<f64> {
+        let mut out = vec![0.0; combination.len()];
+        for (part, share, gaps) in &self.parts {
+            let (within, between) = (self.weight.recip(), share * dot(gaps, combination));
+            update(&mut out, [&part.image(combination), gaps], move |sum, [product, gap]| {
+                sum + within * product + between * gap
+            });
+        }
+        out
     }
 
     /// The matrix of some of the variables, in which a constant's row and column are exactly 0.
@@ -85,19 +114,21 @@ impl<'a> Covariances<'a> {
 
 impl Source<'_> {
     /// The moments of variables, less any fixed effects in a sample: on the held-out rows of each
-    /// list of folds or, with none, on that sample.
-    pub fn moments(
+    /// list of folds or, with none, on that sample. Fixed effects must not meet a factor.
+    fn moments(
         &self,
-        mut variables: Variables,
+        (mut variables, beside_factor): (Variables, Option<Vec<usize>>),
         sample: usize,
         folds: Vec<Vec<usize>>,
     ) -> Result<Vec<Moments>> {
-        let Some(effects) = self.fixed_effects(&[sample])?.pop() else {
-            return Ok(self.ask_one(Question::Moments { variables, sample, folds })?.moments());
+        let ask = |variables| {
+            let question = Question::Moments { variables, beside_factor, sample, folds };
+            self.ask_one(question).map(Answer::moments)
         };
+        let Some(effects) = self.fixed_effects(&[sample])?.pop() else { return ask(variables) };
         let sums =
             self.absorb(&mut [(&mut variables, &*effects, Subset::Sample(sample))])?.remove(0);
-        let mut cells = self.ask_one(Question::Moments { variables, sample, folds })?.moments();
+        let mut cells = ask(variables)?;
         for cell in &mut cells {
             for (variable, &(sum, explained)) in sums.iter().enumerate() {
                 let (mean, size) = (sum / effects.weight(), sums.len());
@@ -121,7 +152,7 @@ impl Source<'_> {
         variables: Variables,
         sample: usize,
     ) -> Result<Covariances<'static>> {
-        let parts = self.moments(variables, sample, Vec::new())?;
+        let parts = self.moments((variables, None), sample, Vec::new())?;
         Covariances::new(parts.into_iter().map(Cow::Owned).collect(), self.intercept)
     }
 
@@ -133,11 +164,13 @@ impl Source<'_> {
         self.n_folds.div_ceil(MOST_CELLS).max(1)
     }
 
-    /// What [`Source::cells`] holds, from a pass. The folds must merge.
-    pub fn read_cells(&self) -> Result<Vec<Moments>> {
+    /// What [`Source::cells`] holds, from a pass. The folds must merge. If only some terms are
+    /// given, the others are the levels of one factor.
+    pub fn read_cells(&self, beside_factor: Option<Vec<usize>>) -> Result<Vec<Moments>> {
         let folds: Vec<usize> = (0..self.n_folds).collect();
         let runs = folds.chunks(self.folds_per_cell()).map(<[usize]>::to_vec).collect();
-        self.moments(self.all_variables(), self.n_folds, runs)
+        let others = beside_factor.map(|terms| terms.into_iter().chain(self.y_terms()).collect());
+        self.moments((self.all_variables(), others), self.n_folds, runs)
     }
 
     /// The moments of a fold's held-out rows, if they are known.
@@ -160,14 +193,6 @@ impl Source<'_> {
         n_terms * n_terms <= per_row * self.loss.n_outputs()
     }
 
-    /// Reads the cells if they would pay.
-    pub fn with_cells(mut self) -> Result<Self> {
-        if self.cells.is_empty() && self.prefers_moments() {
-            self.cells = self.read_cells()?.into();
-        }
-        Ok(self)
-    }
-
     /// The covariance on all rows of each centred variable with every term, whose `centres` need
     /// only be near their means.
     pub fn scan(&self, variables: Variables, centres: Vec<f64>, weight: f64) -> Result<Vec<f64>> {
@@ -180,7 +205,19 @@ impl Source<'_> {
         }
         let (covariances, coefs) = (self.covariances(sample)?, variables.coefs.unwrap_or_default());
         let mut out = filled(0.0, count * self.n_terms, "The covariances with all terms")?;
-        for (term, coefs) in variables.terms.iter().zip(coefs.chunks(count.max(1))) {
+        let terms = variables.terms.iter().zip(coefs.chunks(count.max(1)));
+        if covariances.has_factor() {
+            for (variable, out) in out.chunks_mut(self.n_terms).enumerate() {
+                let mut combination = vec![0.0; covariances.centres.len()];
+                for (term, coefs) in terms.clone() {
+                    let varies = covariances.deviations[term.index] > 0.0;
+                    combination[term.index] += coefs[variable] * f64::from(varies);
+                }
+                out.copy_from_slice(&covariances.image(&combination)[..self.n_terms]);
+            }
+            return Ok(out);
+        }
+        for (term, coefs) in terms {
             let mut column = vec![0.0; self.n_terms];
             covariances.add_column(term.index, 1.0, &mut column);
             out.chunks_mut(self.n_terms.max(1))
@@ -202,7 +239,8 @@ impl Source<'_> {
             parts.remove(cell);
             if run.len() > 1 {
                 let folds = vec![run.filter(|&fold| fold != sample).collect()];
-                let rest = self.moments(self.all_variables(), self.n_folds, folds)?;
+                let others = self.cells[0].beside_factor.clone();
+                let rest = self.moments((self.all_variables(), others), self.n_folds, folds)?;
                 parts.extend(rest.into_iter().map(Cow::Owned));
             }
         }

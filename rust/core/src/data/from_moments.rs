@@ -2,13 +2,14 @@
 
 use faer::Mat;
 
+use super::elimination::Elimination;
 use super::screen::Screen;
 use super::{Check, Covariances, Data, Source, Standardisation, Survey, Trial};
 use crate::Result;
 use crate::linalg::Gram;
 use crate::linalg::vector::{add_scaled, multiply, update};
-use crate::penalty::{Distinct, TermPenalty};
-use crate::runtime::memory::filled;
+use crate::penalty::{Distinct, Shape, Task, TermPenalty};
+use crate::runtime::memory::{filled, require};
 
 pub struct FromMoments<'a> {
     covariances: Covariances<'a>,
@@ -16,8 +17,10 @@ pub struct FromMoments<'a> {
     terms: Vec<usize>,
     centres: Vec<f64>,
     distinct: Distinct,
-    /// The correlations of all terms with each distinct term of the slots.
+    /// The correlations of all terms with each distinct term of the slots; none for a level.
     columns: Vec<Vec<f64>>,
+    /// If most terms are the levels of one factor. There is then one output.
+    elimination: Option<Elimination>,
     /// The gradients of all terms with no coefficients, and at the present point.
     null_gradient: Vec<f64>,
     gradient: Vec<f64>,
@@ -31,6 +34,7 @@ impl<'a> FromMoments<'a> {
             (covariances.deviations.clone(), &covariances.centres[source.n_terms..]);
         let mut data = Self {
             standardisation: Standardisation::new(source, deviations, means, 0.0),
+            elimination: covariances.has_factor().then(Elimination::new),
             covariances,
             terms: Vec::new(),
             centres: Vec::new(),
@@ -61,6 +65,39 @@ impl<'a> FromMoments<'a> {
         self.covariances.centres.len() - self.standardisation.intercepts.len()
     }
 
+    /// Takes from the gradient what these coefficients explain, column by column.
+    fn subtract_columns(&mut self, coefs: &[f64]) {
+        let (n_terms, n_outputs) = (self.n_terms(), self.standardisation.intercepts.len());
+        let by_term = self.distinct.spread(coefs, n_outputs);
+        let is_active = |&place: &usize| by_term.row(place).iter().any(|&coef| coef != 0.0);
+        let active: Vec<usize> = (0..self.columns.len()).filter(is_active).collect();
+        let (fours, rest) = active.as_chunks();
+        for four in fours {
+            let columns = four.map(|place| &self.columns[place][..]);
+            for (output, gradient) in self.gradient.chunks_mut(n_terms).enumerate() {
+                let [a, b, c, d] = four.map(|place| by_term[(place, output)]);
+                update(gradient, columns, move |sum, [w, x, y, z]| {
+                    sum - ((a * w + b * x) + (c * y + d * z))
+                });
+            }
+        }
+        for &place in rest {
+            for (gradient, coef) in self.gradient.chunks_mut(n_terms).zip(by_term.row(place).iter())
+            {
+                add_scaled(gradient, -coef, &self.columns[place]);
+            }
+        }
+    }
+
+    /// The same in one product, which for levels needs no columns.
+    fn subtract_image(&mut self, coefs: &[f64]) {
+        let scales = &self.standardisation.inverse_scales;
+        let mut raw = vec![0.0; self.covariances.centres.len()];
+        self.terms.iter().zip(coefs).for_each(|(&term, coef)| raw[term] = coef * scales[term]);
+        let image = self.covariances.image(&raw);
+        update(&mut self.gradient, [&image, scales], |sum, [own, scale]| sum - own * scale);
+    }
+
     fn gradient_of(&self, terms: &[usize]) -> Vec<f64> {
         terms.iter().map(|&term| self.gradient[term]).collect()
     }
@@ -87,40 +124,37 @@ impl Data for FromMoments<'_> {
         &self.centres
     }
 
+    fn gradients_per_newton_step(&self, _: bool) -> usize {
+        let n_columns = self.columns.iter().filter(|column| !column.is_empty()).count();
+        let (size, has_factor) = (self.terms.len(), self.elimination.is_some());
+        let gradient = (n_columns + 8) * self.n_terms() + 30 * size;
+        if has_factor { 3 * size * size / gradient } else { 0 }
+    }
+
     async fn admit(&mut self, terms: &[usize]) -> Result<Vec<f64>> {
         for &number in terms {
             let term = number % self.n_terms();
+            let (centre, scale) = (self.covariances.centres[term], self.standardisation.of(term));
+            let is_level = self.covariances.is_level(term);
             if self.distinct.push(number, self.n_terms()) {
-                self.columns.push(self.column(term, self.standardisation.of(term))?);
+                self.columns.push(if is_level { Vec::new() } else { self.column(term, scale)? });
             }
-            self.centres.push(self.covariances.centres[term]);
+            self.centres.push(centre);
+            self.terms.push(number);
+            if let Some(elimination) = &mut self.elimination {
+                let correlation = |other: usize, slot: usize| self.columns[other][self.terms[slot]];
+                elimination.push(is_level.then_some(centre * scale), correlation);
+            }
         }
-        self.terms.extend(terms);
         self.screen.retire(terms);
         Ok(self.gradient_of(terms))
     }
 
     async fn move_to(&mut self, coefs: &[f64]) -> Result<f64> {
         self.gradient.clone_from(&self.null_gradient);
-        let (n_terms, n_outputs) = (self.n_terms(), self.standardisation.intercepts.len());
-        let by_term = self.distinct.spread(coefs, n_outputs);
-        let is_active = |&place: &usize| by_term.row(place).iter().any(|&coef| coef != 0.0);
-        let active: Vec<usize> = (0..self.columns.len()).filter(is_active).collect();
-        let (fours, rest) = active.as_chunks();
-        for four in fours {
-            let columns = four.map(|place| &self.columns[place][..]);
-            for (output, gradient) in self.gradient.chunks_mut(n_terms).enumerate() {
-                let [a, b, c, d] = four.map(|place| by_term[(place, output)]);
-                update(gradient, columns, move |sum, [w, x, y, z]| {
-                    sum - ((a * w + b * x) + (c * y + d * z))
-                });
-            }
-        }
-        for &place in rest {
-            for (gradient, coef) in self.gradient.chunks_mut(n_terms).zip(by_term.row(place).iter())
-            {
-                add_scaled(gradient, -coef, &self.columns[place]);
-            }
+        match self.elimination {
+            Some(_) => self.subtract_image(coefs),
+            None => self.subtract_columns(coefs),
         }
         let slots = self.terms.iter().map(|&term| (self.null_gradient[term], self.gradient[term]));
         Ok(quadratic_loss(self.standardisation.spread, slots, coefs))
@@ -134,8 +168,29 @@ impl Data for FromMoments<'_> {
 
     async fn extend(&mut self, hessian: &mut Gram, (): &()) -> Result<()> {
         let (old, size) = (hessian.size(), self.columns.len());
-        let entry = |row: usize, other: usize| self.columns[old + row][self.distinct.terms[other]];
-        hessian.append(Mat::from_fn(size - old, size, entry).as_ref())
+        require(8 * (size - old) * size, "The working set's Gram matrix")?;
+        let mut rows = Mat::zeros(size, size - old);
+        for (place, &term) in self.distinct.terms.iter().enumerate().skip(old) {
+            let column = match &self.columns[place][..] {
+                [] => &self.column(term, self.standardisation.of(term))?,
+                known => known,
+            };
+            let entries = rows.col_as_slice_mut(place - old).iter_mut().zip(&self.distinct.terms);
+            entries.for_each(|(entry, &other)| *entry = column[other]);
+        }
+        hessian.append(rows.transpose())
+    }
+
+    async fn descend(
+        &mut self,
+        shape: Shape,
+        task: Task<'_>,
+        coefs: &[f64],
+        _: bool,
+    ) -> Result<Option<(Vec<f64>, usize)>> {
+        let gradient = self.gradient_of(&self.terms);
+        let elimination = self.elimination.as_mut().filter(|own| own.pays());
+        elimination.map(|own| own.minimise(shape, task, (coefs, &gradient))).transpose()
     }
 
     async fn survey(

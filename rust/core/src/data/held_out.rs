@@ -233,22 +233,37 @@ fn from_moments(cell: &Moments, predictors: &Variables, y: Range<usize>) -> Opti
         coefs.extend((0..count).map(|model| -f64::from(model % y.len() == output)));
     }
     let coefs = MatRef::from_column_major_slice(&coefs, count, columns.len());
-    let products =
-        Mat::from_fn(columns.len(), columns.len(), |i, j| cell.column(columns[j])[columns[i]]);
-    let mut images = Mat::zeros(count, columns.len());
-    add_product(images.as_mut(), coefs, products.as_ref());
+    let (images, squares) = (images(cell, &columns, coefs), cell.diagonal());
     let sum = |(model, &intercept): (usize, &f64)| {
         let (mut within, mut size, mut bias) = (0.0, 0.0, intercept);
         for (k, &column) in columns.iter().enumerate() {
             let coef = coefs[(model, k)];
             within += coef * images[(model, k)];
-            size += coef * coef * products[(k, k)];
+            size += coef * coef * squares[column];
             bias += coef * cell.means[column];
         }
         (within >= CANCELLATION * size).then_some(within + cell.weight * bias * bias)
     };
     let sums: Vec<f64> = predictors.constants.iter().enumerate().map(sum).collect::<Option<_>>()?;
     Some(sums.chunks(y.len()).map(|outputs| outputs.iter().sum()).collect())
+}
+
+/// `coefs` times the products of some variables.
+fn images(cell: &Moments, variables: &[usize], coefs: MatRef<f64>) -> Mat<f64> {
+    let mut images = Mat::zeros(coefs.nrows(), variables.len());
+    if cell.beside_factor.is_none() {
+        let columns: Vec<_> = variables.iter().map(|&variable| cell.column(variable)).collect();
+        let products = Mat::from_fn(columns.len(), columns.len(), |i, j| columns[j][variables[i]]);
+        add_product(images.as_mut(), coefs, products.as_ref());
+        return images;
+    }
+    let mut combination = vec![0.0; cell.size()];
+    for (coefs, out) in coefs.row_iter().zip(images.row_iter_mut()) {
+        variables.iter().zip(coefs.iter()).for_each(|(&own, &coef)| combination[own] = coef);
+        let image = cell.image(&combination);
+        out.iter_mut().zip(variables).for_each(|(out, &own)| *out = image[own]);
+    }
+    images
 }
 
 impl Source<'_> {

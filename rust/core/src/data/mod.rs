@@ -7,6 +7,7 @@
 mod absorbed_counts;
 mod covariances;
 mod effects;
+mod elimination;
 mod from_moments;
 mod held_out;
 mod in_memory;
@@ -96,12 +97,14 @@ pub trait Data: Send + Sync {
     fn extend(&mut self, hessian: &mut Gram, at: &Self::Curvature) -> impl Answer<()>;
 
     /// If that is cheaper than a Hessian, minimises the quadratic model at the present point,
-    /// `coefs`, by residual updates. Returns the result and the sweeps taken.
+    /// `coefs`, in some way of its own, which is by residual updates only if it `may_sweep`.
+    /// Returns the result and the steps taken.
     fn descend(
         &mut self,
         _: Shape,
         _: Task,
         _coefs: &[f64],
+        _may_sweep: bool,
     ) -> impl Answer<Option<(Vec<f64>, usize)>> {
         async { Ok(None) }
     }

@@ -1,7 +1,5 @@
 //! Samples that go down the alphas together, and share their passes.
 
-use std::collections::BTreeSet;
-
 use super::{Job, Track};
 use crate::data::{
     Data, FromMoments, InMemory, Pass, Sample, Scorer, Solution, Source, Streamed, predictors,
@@ -129,10 +127,11 @@ impl<'a> Batch<'a> {
             track.truncate(count);
             if self.scorers[member].is_none() {
                 self.source.refine_losses(&mut track.solutions)?;
-                let used = track.solutions.iter().flat_map(|own| &own.terms);
                 let scales = self.paths.inverse_scales(member);
-                track.deviations =
-                    BTreeSet::from_iter(used).iter().map(|&&term| scales[term].recip()).collect();
+                let mut is_used = vec![false; scales.len()];
+                track.solutions.iter().flat_map(|own| &own.terms).for_each(|&k| is_used[k] = true);
+                let used = scales.iter().zip(is_used).filter(|pair| pair.1);
+                track.deviations = used.map(|pair| pair.0.recip()).collect();
             }
         }
         Ok(self.tracks)

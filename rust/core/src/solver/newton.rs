@@ -44,10 +44,10 @@ impl<D: Data> WorkingSet<'_, D> {
     pub async fn solve(&mut self, data: &mut D, may_sweep: bool) -> Result<f64> {
         let (is_quadratic, shape) =
             (data.standardisation().is_quadratic, self.penalty.penalty.shape());
+        let is_separable = matches!(self.penalty.penalty.ties(), Ties::None);
         // Residual updates know a coefficient's penalty by alpha times its factor alone, and
         // they crawl among near copies.
         let may_sweep = may_sweep
-            && matches!(self.penalty.penalty.ties(), Ties::None)
             && self.penalty.options.neighbourhoods.is_none()
             && !matches!(shape, Shape::Lava { .. })
             && (is_quadratic || shape.is_convex());
@@ -67,7 +67,7 @@ impl<D: Data> WorkingSet<'_, D> {
             if violation <= 1.0 {
                 self.move_to(data, self.coefs.clone()).await?;
                 violation = self.violation(data);
-            } else if may_sweep && self.step_by_sweeps(data).await?
+            } else if is_separable && self.step_by_data(data, may_sweep).await?
                 || may_descend && !self.is_rough && self.solve_by_gradients(data).await?
             {
                 violation = self.violation(data);
@@ -121,12 +121,12 @@ impl<D: Data> WorkingSet<'_, D> {
         self.minimiser = self.penalty.minimiser();
     }
 
-    /// Returns whether the data preferred residual updates.
-    async fn step_by_sweeps(&mut self, data: &mut D) -> Result<bool> {
+    /// Returns whether the data preferred a way of its own.
+    async fn step_by_data(&mut self, data: &mut D, may_sweep: bool) -> Result<bool> {
         let budget = self.max_iterations - self.iterations;
         let task = Task { slots: self.slots(), guess: self.guess.as_deref(), goal: 1.0, budget };
         let shape = self.penalty.penalty.shape();
-        let Some((coefs, sweeps)) = data.descend(shape, task, &self.coefs).await? else {
+        let Some((coefs, sweeps)) = data.descend(shape, task, &self.coefs, may_sweep).await? else {
             return Ok(false);
         };
         self.forget_hessian();

@@ -252,7 +252,8 @@ fn check_paths(recipe: &Recipe, options: Options) -> TestCaseResult {
         keep_folds: true,
         ..Job::new(&options.shape)
     };
-    let outcome = fit_paths(&[source.with_cells()?], &job)?;
+    let cells = if source.prefers_moments() { source.read_cells(None)? } else { Vec::new() };
+    let outcome = fit_paths(&[Source { cells: cells.into(), ..source }], &job)?;
 
     problem.check(&problem.weights, &outcome.alphas, &outcome.all_rows.solutions)?;
     prop_assert_eq!(outcome.folds.len(), folds.len());

@@ -379,9 +379,10 @@ impl Data for InMemory<'_> {
         shape: Shape,
         task: Task<'_>,
         coefs: &[f64],
+        may_sweep: bool,
     ) -> Result<Option<(Vec<f64>, usize)>> {
         let is_plain = self.weighting.effects.is_none() && self.block.loss.n_outputs() == 1;
-        if !(is_plain && self.passes.may_sweep(self.work)) {
+        if !(may_sweep && is_plain && self.passes.may_sweep(self.work)) {
             return Ok(None);
         }
         let Some(curvature) = self.curvature().diagonal(0) else { return Ok(None) };
