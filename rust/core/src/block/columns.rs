@@ -4,7 +4,9 @@ use std::ops::Range;
 
 use faer::{Mat, MatRef};
 
-use crate::design::{Centred, Column, Design, combine, cross, dots, sparse_cross};
+use crate::design::{
+    Centred, Column, Design, combine, combine_each, cross, dots, sparse_cross, weighted_cross,
+};
 use crate::linalg::vector::{add_scaled, gather_dot, sum};
 use crate::loss::Curvature;
 use crate::{Result, runtime};
@@ -46,6 +48,42 @@ impl<'a> Columns<'a> {
     pub fn get(&self, slot: usize) -> &Centred<'a> {
         let (output, place) = self.places[slot];
         &self.by_output[output][place]
+    }
+
+    /// The slots of one output, in order.
+    fn slots_of(&self, output: usize) -> impl Iterator<Item = usize> + Clone {
+        (0..self.size()).filter(move |&slot| self.places[slot].0 == output)
+    }
+
+    /// [`Self::combine`] for several sets of coefficients.
+    pub fn combine_each(&self, coefs: &[Vec<f64>]) -> Result<Vec<Vec<f64>>> {
+        let n_rows = self.design.n_rows();
+        let mut all: Vec<_> =
+            coefs.iter().map(|_| vec![0.0; n_rows * self.by_output.len()]).collect();
+        let mut outs: Vec<Vec<&mut [f64]>> = self.by_output.iter().map(|_| Vec::new()).collect();
+        for own in &mut all {
+            outs.iter_mut().zip(own.chunks_mut(n_rows)).for_each(|(outs, own)| outs.push(own));
+        }
+        runtime::map(outs.iter_mut().enumerate(), |(output, outs)| {
+            let own = |all: &Vec<f64>| self.slots_of(output).map(|slot| all[slot]).collect();
+            let own: Vec<Vec<f64>> = coefs.iter().map(own).collect();
+            combine_each(&self.by_output[output], &own, outs)
+        })?;
+        Ok(all)
+    }
+
+    /// [`Self::dots`] of all slots for several residuals.
+    pub fn dots_each(&self, residuals: &[Vec<f64>]) -> Result<Vec<Vec<f64>>> {
+        let (n_rows, mut all) =
+            (self.design.n_rows(), vec![vec![0.0; self.size()]; residuals.len()]);
+        for (output, columns) in self.by_output.iter().enumerate() {
+            let vectors = residuals.iter().map(|own| &own[output * n_rows..][..n_rows]);
+            let sums = cross(&Vec::from_iter(columns), &Vec::from_iter(vectors))?;
+            for (slot, sums) in self.slots_of(output).zip(sums.col_iter()) {
+                all.iter_mut().zip(sums.iter()).for_each(|(own, &sum)| own[slot] = sum);
+            }
+        }
+        Ok(all)
     }
 
     /// `out[:] = columns @ coefs`, in each output.
@@ -138,6 +176,12 @@ impl Weigher<'_, '_> {
         let (Curvature::Diagonal(weights), None) = (self.curvature, self.projection) else {
             return self.cross(few, many);
         };
+        let columns =
+            [few, many].map(|own| Vec::from_iter(own.iter().map(|&k| self.columns.get(k))));
+        let ends: Vec<usize> = few.iter().map(|&own| many.partition_point(|&k| k <= own)).collect();
+        if let Some(products) = weighted_cross([&columns[0], &columns[1]], &ends, weights)? {
+            return Ok(products);
+        }
         let kinds = |slots: &[usize]| -> (Vec<usize>, Vec<usize>) {
             (0..slots.len()).partition(|&place| self.columns.get(slots[place]).is_sparse())
         };

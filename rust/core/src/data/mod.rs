@@ -51,6 +51,16 @@ pub struct Trial {
     pub loss: f64,
     pub violation: f64,
     pub iterations: usize,
+    /// Whether the loss and the violation rest on single precision, and are yet to be confirmed.
+    pub is_rough: bool,
+}
+
+/// A rough point, measured exactly.
+pub struct Measured {
+    pub loss: f64,
+    pub gradient: Vec<f64>,
+    /// No term's gradient at its rough residual is further from the truth than this.
+    pub drift: f64,
 }
 
 /// Coefficients and gradients have an entry for each *slot* of the working set. Terms are numbered
@@ -73,6 +83,14 @@ pub trait Data: Send + Sync {
     /// will have no more.
     fn allow_rough(&mut self, _is_allowed: bool) -> bool {
         false
+    }
+
+    /// Keeps the residual of the present point, which is rough, for [`Self::measure`].
+    fn remember(&mut self) {}
+
+    /// Measures and forgets the points that were remembered. The last becomes the present point.
+    fn measure(&mut self, _points: &[&[f64]]) -> Result<Vec<Measured>> {
+        Ok(Vec::new())
     }
 
     /// How many gradients of the working set cost as much as one alpha's work on its Hessian.

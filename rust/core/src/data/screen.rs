@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::Standardisation;
 use crate::Result;
 use crate::linalg::vectorised;
-use crate::penalty::{TermPenalty, Ties};
+use crate::penalty::{Coordinate, TermPenalty, Ties};
 use crate::runtime::memory::filled;
 
 /// Covers the rounding of the scores.
@@ -38,6 +38,8 @@ pub struct Survey {
     pub alpha_max: f64,
     pub largest_gradient: f64,
     pub least_factor: f64,
+    /// The penalised term whose gradient is held to the least tolerance.
+    pub strictest: Option<Coordinate>,
     /// The terms outside the working set that the penalty never sets to 0.
     pub smooth: Vec<usize>,
 }
@@ -72,6 +74,9 @@ impl Screen {
             let size = if is_real { gradient[term].abs() } else { 0.0 };
             survey.largest_gradient = survey.largest_gradient.max(size);
             survey.least_factor = survey.least_factor.min(coordinate.factor);
+            let strictness = |own: &Coordinate| own.factor.min(1.0) * own.unit;
+            survey.strictest.take_if(|known| strictness(&coordinate) < strictness(known));
+            survey.strictest.get_or_insert(coordinate);
             *entry = shape.entry(&coordinate, 1.0);
             if *entry > 0.0 {
                 least_entry = least_entry.min(*entry);

@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 use super::coded::{Coded, Surfaces};
 use super::histograms::sums_of;
 use super::rough::{self, RoughColumn};
+use super::several::cross_few;
 use crate::Result;
 use crate::linalg::vector::{self, centred_dot, gather_dot, scatter_add, update};
 use crate::linalg::{Lanes, Wide, add_product, vectorised};
@@ -17,8 +18,8 @@ use crate::runtime::{self, pieces, task_size};
 
 const ROWS_AT_ONCE: usize = 512;
 const COLUMNS_AT_ONCE: usize = 48;
-/// With fewer vectors than this, dot products beat a matrix product.
-const VECTORS_FOR_PRODUCT: usize = 3;
+/// With fewer vectors than this, a matrix product would not earn its packing.
+const VECTORS_FOR_PRODUCT: usize = 13;
 /// Against many vectors, a histogram costs as much as this many terms of a matrix product.
 const TERMS_PER_HISTOGRAM: usize = 3;
 
@@ -108,7 +109,7 @@ impl<'a> Centred<'a> {
         }
     }
 
-    fn fill_dense(&self, rows: Range<usize>, out: &mut [f64], scratch: &mut Vec<f64>) {
+    pub(super) fn fill_dense(&self, rows: Range<usize>, out: &mut [f64], scratch: &mut Vec<f64>) {
         let centre = self.centre;
         match &self.column {
             Column::Dense(atoms) => {
@@ -310,11 +311,12 @@ pub fn cross(columns: &[&Centred], vectors: &[&[f64]]) -> Result<Mat<f64>> {
     }
     let left = (0..columns.len()).filter(|&slot| is_left[slot]);
     let (mut singly, dense): (Vec<_>, Vec<_>) = left.partition(|&slot| columns[slot].is_sparse());
-    if vectors.len() < VECTORS_FOR_PRODUCT {
+    if vectors.len() < 2 {
         singly.extend(&dense);
     } else if !dense.is_empty() {
+        let kernel = if vectors.len() < VECTORS_FOR_PRODUCT { cross_few } else { cross_dense };
         let product =
-            cross_dense(&dense.iter().map(|&slot| columns[slot]).collect::<Vec<_>>(), vectors)?;
+            kernel(&dense.iter().map(|&slot| columns[slot]).collect::<Vec<_>>(), vectors)?;
         dense
             .iter()
             .zip(product.col_iter())

@@ -16,6 +16,7 @@ mod products;
 mod rough;
 mod rows;
 mod scan;
+mod several;
 mod sparse;
 mod stored;
 mod whole;
@@ -29,8 +30,10 @@ pub use curves::Curve;
 pub use limits::{Growth, Limits};
 pub use predict::Term;
 pub use products::ROUGH_ERROR;
+pub use rough::weighted_cross;
 pub use rows::RowReader;
 pub use scan::Pass;
+pub use several::combine_each;
 pub use sparse::{SparseRows, sparse_cross};
 pub use whole::{multiply, non_finite_columns};
 

@@ -20,7 +20,7 @@ pub enum Pass {
     Values,
     /// `vectors @ (Z - shifts) ** 2`
     Squares,
-    /// As `Values`, with dense products in single precision: see [`super::ROUGH_ERROR`].
+    /// As `Values`, with dense terms in single precision: see [`super::ROUGH_ERROR`].
     Rough,
 }
 
@@ -73,7 +73,7 @@ impl Design<'_> {
             return Ok(());
         }
         let plan = self.plan();
-        plan.stored.scan(self, vectors, pass == Pass::Squares, out)?;
+        plan.stored.scan(self, vectors, pass, out)?;
         for (vector, out) in vectors.iter().zip(out.iter_mut()) {
             plan.products.scan(self, vector, pass, out)?;
         }
@@ -95,7 +95,10 @@ impl Design<'_> {
 
     /// Whether [`Pass::Rough`] is quicker than [`Pass::Values`], and free of overflow.
     pub fn has_rough_scan(&self) -> bool {
-        self.scan_is_arithmetic() && self.plan().products.fits_single_precision(self)
+        match self.scan_is_arithmetic() {
+            true => self.plan().products.fits_single_precision(self),
+            false => self.plan().stored.has_rough_scan(),
+        }
     }
 
     /// How many terms are dense, and the numbers that a scan of the others reads.

@@ -1,22 +1,35 @@
 //! The scan of dense terms that are read one by one: stored columns, and scattered products.
 
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
 use super::atoms::{Values, with_values};
-use super::scan::place;
+use super::rough::{self, RoughColumn};
+use super::scan::{Pass, place};
 use super::{Centred, Column, Design, NO_ATOM, Order, cross};
 use crate::Result;
 use crate::linalg::vector::add_scaled;
 use crate::linalg::{scan_columns, scan_rows};
+use crate::runtime::memory::require;
 use crate::runtime::{self, pieces};
 
 const TILE_WIDTH: usize = 2048;
 const TILE_SIZE: usize = 1 << 20;
 /// The rows of the vectors that stay in cache while columns pass.
 const TILE_HEIGHT: usize = 4096;
+/// Fewer doubles than this stay in cache anyway, and more would take too much memory to copy.
+const COPIED_VALUES: Range<usize> = 1 << 20..1 << 26;
+const COPIED_AT_ONCE: usize = 32;
+
+/// Some stored terms, and their rough copies once a scan has made those.
+type Copied = (Vec<usize>, OnceLock<Vec<Arc<RoughColumn>>>);
 
 pub(super) struct StoredTerms {
     by_row: Vec<RowBlock>,
     by_column: Vec<u32>,
     products: Vec<u32>,
+    /// All stored terms, if rough scans of them pay.
+    copied: Vec<Copied>,
 }
 
 /// A row-major block, enough of whose columns are terms to read it whole.
@@ -32,9 +45,13 @@ impl StoredTerms {
         let blocks = &design.atoms.blocks;
         let mut in_block: Vec<Vec<u32>> = vec![Vec::new(); blocks.len()];
         let mut by_column = Vec::new();
+        let is_double = blocks.iter().all(|block| matches!(block.values, Values::Double(_)));
+        let pays = is_double && COPIED_VALUES.contains(&(terms.len() * design.n_rows()));
+        let listed = |some: &[u32]| (some.iter().map(|&k| k as usize).collect(), OnceLock::new());
+        let copied = terms.chunks(COPIED_AT_ONCE).filter(|_| pays).map(listed).collect();
         for term in terms {
             let atom = design.atoms_of(term as usize)[0];
-            shifts[term as usize] = typical_value(design, atom);
+            shifts[term as usize] = design.typical_value(term as usize);
             let (block, column) = design.atoms.places[atom as usize];
             let (layout, owners) = (blocks[block as usize], &mut in_block[block as usize]);
             if layout.order == Order::ByRow && layout.n_columns > 1 {
@@ -56,20 +73,52 @@ impl StoredTerms {
                 by_row.push(RowBlock { block, shifts: terms.iter().map(shift).collect(), terms });
             }
         }
-        Self { by_row, by_column, products }
+        Self { by_row, by_column, products, copied }
+    }
+
+    pub fn has_rough_scan(&self) -> bool {
+        !self.copied.is_empty()
+    }
+
+    /// Returns whether there was room for the copies, and all were in range.
+    fn scan_copies(
+        &self,
+        design: &Design,
+        vectors: &[&[f64]],
+        out: &mut [Vec<f64>],
+    ) -> Result<bool> {
+        let missing = Vec::from_iter(self.copied.iter().filter(|own| own.1.get().is_none()));
+        let bytes = 4 * COPIED_AT_ONCE * design.n_rows();
+        if !self.has_rough_scan() || require(missing.len() * bytes, "").is_err() {
+            return Ok(false);
+        }
+        runtime::map(missing, |(terms, own)| Ok(own.get_or_init(|| design.rough_copies(terms))))?;
+        let copies = self.copied.iter().filter_map(|own| own.1.get()).flatten();
+        let copies: Vec<&RoughColumn> = copies.map(|own| &**own).collect();
+        if !copies.iter().all(|copy| copy.is_in_range()) {
+            return Ok(false);
+        }
+        for (out, sums) in out.iter_mut().zip(rough::cross(&copies, vectors)?.row_iter()) {
+            let terms = self.copied.iter().flat_map(|own| &own.0);
+            terms.zip(sums.iter()).for_each(|(&term, &sum)| out[term] = sum);
+        }
+        Ok(true)
     }
 
     pub fn scan(
         &self,
         design: &Design,
         vectors: &[&[f64]],
-        squared: bool,
+        pass: Pass,
         out: &mut [Vec<f64>],
     ) -> Result<()> {
-        for block in &self.by_row {
-            block.scan(design, vectors, squared, out)?;
+        let squared = pass == Pass::Squares;
+        if pass != Pass::Rough || !self.scan_copies(design, vectors, out)? {
+            for block in &self.by_row {
+                block.scan(design, vectors, squared, out)?;
+            }
+            self.scan_by_column(design, vectors, squared, out)?;
         }
-        self.scan_by_column(design, vectors, squared, out)?;
         let column = |&term: &u32| {
             let atoms = design.atoms_of(term as usize).iter().map(|&atom| design.atoms.dense(atom));
             let factors = atoms.clone().chain(atoms.filter(|_| squared));
@@ -171,11 +220,15 @@ impl RowBlock {
     }
 }
 
-/// The median of an atom on three rows: near its mean where that matters, and deaf to one outlier.
-fn typical_value(design: &Design, atom: u32) -> f64 {
-    let (n_rows, mut values) = (design.n_rows(), [0.0_f64; 3]);
-    let rows = [n_rows / 7, n_rows / 2, n_rows * 5 / 6].into_iter().take(3 * n_rows);
-    design.atoms.gather(atom, rows, &mut values, |_, value| value);
-    let [a, b, c] = values;
-    a.max(b).min(a.min(b).max(c))
+impl Design<'_> {
+    /// A dense term's median on three rows: near its mean where that matters, and deaf to an outlier.
+    pub(super) fn typical_value(&self, term: usize) -> f64 {
+        let (n_rows, mut values) = (self.n_rows(), [1.0_f64; 3]);
+        let rows = [n_rows / 7, n_rows / 2, n_rows * 5 / 6].into_iter().take(3 * n_rows);
+        for &atom in self.atoms_of(term) {
+            self.atoms.gather(atom, rows.clone(), &mut values, |product, value| product * value);
+        }
+        let [a, b, c] = values;
+        a.max(b).min(a.min(b).max(c))
+    }
 }

@@ -11,12 +11,12 @@ mod pivoted;
 mod stored_scan;
 pub mod vector;
 
-pub use cholesky::{Cholesky, DEPENDENT};
+pub use cholesky::{Cholesky, DEPENDENT, Rows};
 pub use gram::Gram;
 pub use lanes::{Lanes, Wide, already_vectorised, vectorised};
 pub(crate) use lanes::{arch, under, with_simd};
 pub use pivoted::pivoted_cholesky;
-pub use stored_scan::{scan_columns, scan_rows};
+pub use stored_scan::{ROWS_IN_STEP, SUMS_AT_ONCE, add_combinations, scan_columns, scan_rows};
 
 use faer::traits::ComplexField;
 use faer::{Accum, MatMut, MatRef, Par};

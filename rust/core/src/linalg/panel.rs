@@ -1,7 +1,6 @@
 //! A lower triangle that grows without moving. It is kept in panels of 32 rows, each stored column
 //! by column up to the end of its diagonal block, so that every kernel streams through memory.
 
-use faer::MatRef;
 use pulp::Simd;
 
 use super::{Lanes, Wide, with_simd};
@@ -9,6 +8,7 @@ use crate::Result;
 use crate::runtime::memory::filled;
 
 pub const HEIGHT: usize = 32;
+pub const SOLVED_AT_ONCE: usize = 6;
 
 /// The part of one column that lies in one panel.
 #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
@@ -93,8 +93,60 @@ fn subtract_dots_with<S: Simd>(simd: S, out: &mut [f64], strips: &[Strip], vecto
     }
 }
 
-pub fn as_matrix(strips: &[Strip]) -> MatRef<'_, f64> {
-    MatRef::from_column_major_slice(bytemuck::cast_slice(strips), HEIGHT, strips.len())
+/// `outs[k] -= strips @ vectors[k]`, for at least the first `count`.
+pub fn subtract_combinations(
+    outs: &mut [Strip; SOLVED_AT_ONCE],
+    strips: &[Strip],
+    vectors: [&[f64]; SOLVED_AT_ONCE],
+    count: usize,
+) {
+    with_simd!(simd => subtract_combinations_with(simd, outs, strips, vectors, count));
+}
+
+#[inline(always)]
+fn subtract_combinations_with<S: Simd>(
+    simd: S,
+    outs: &mut [Strip],
+    strips: &[Strip],
+    [a, b, c, d, e, f]: [&[f64]; SOLVED_AT_ONCE],
+    count: usize,
+) {
+    if S::REGISTER_COUNT >= 32 && count > 3 {
+        return subtract_tiles(simd, outs, strips, [a, b, c, d, e, f]);
+    }
+    subtract_tiles(simd, outs, strips, [a, b, c]);
+    if count > 3 {
+        subtract_tiles(simd, &mut outs[3..], strips, [d, e, f]);
+    }
+}
+
+/// The sums of four vector registers' rows stay in registers.
+#[inline(always)]
+fn subtract_tiles<S: Simd, const N: usize>(
+    simd: S,
+    outs: &mut [Strip],
+    strips: &[Strip],
+    vectors: [&[f64]; N],
+) {
+    let vectors = vectors.map(|own| &own[..strips.len()]);
+    for tile in 0..size_of::<Strip>() / size_of::<[S::f64s; 4]>() {
+        let mut sums = [[simd.splat_f64s(0.0); 4]; N];
+        for (column, strip) in strips.iter().enumerate() {
+            let values: [S::f64s; 4] = S::as_simd_f64s(strip.values()).0.as_chunks().0[tile];
+            for k in 0..N {
+                let scale = simd.splat_f64s(vectors[k][column]);
+                for part in 0..4 {
+                    sums[k][part] = simd.mul_add_e_f64s(values[part], scale, sums[k][part]);
+                }
+            }
+        }
+        for k in 0..N {
+            let out = &mut S::as_mut_simd_f64s(outs[k].values_mut()).0[4 * tile..][..4];
+            for part in 0..4 {
+                out[part] = simd.sub_f64s(out[part], sums[k][part]);
+            }
+        }
+    }
 }
 
 #[derive(Clone, Default)]

@@ -7,6 +7,9 @@ use super::{Lanes, Wide, with_simd};
 
 const ROWS_AT_ONCE: usize = 8;
 const COLUMNS_AT_ONCE: usize = 4;
+pub const SUMS_AT_ONCE: usize = 6;
+/// Two of the widest vectors.
+pub const ROWS_IN_STEP: usize = 16;
 
 /// `vectors @ (X[:, :len(shifts)] - shifts) ** (1 + squared)`, where row `i` of `X` starts at
 /// `values[i * stride]`.
@@ -90,16 +93,24 @@ pub fn scan_columns<T: Copy + Into<f64>>(
     squared: bool,
 ) -> Vec<f64> {
     let mut sums = vec![0.0; columns.len().next_multiple_of(COLUMNS_AT_ONCE) * vectors.len()];
+    let at_once = if with_simd!(simd => register_count(simd)) >= 32 { 6 } else { 3 };
     for (group, sums) in
         columns.chunks(COLUMNS_AT_ONCE).zip(sums.chunks_mut(COLUMNS_AT_ONCE * vectors.len()))
     {
         let group = std::array::from_fn(|k| group[k.min(group.len() - 1)]);
-        for (part, some) in vectors.chunks(3).enumerate() {
-            let out = (&mut sums[3 * part..], vectors.len());
+        for (part, some) in vectors.chunks(at_once).enumerate() {
+            let out = (&mut sums[at_once * part..], vectors.len());
             match *some {
-                [a, b, c] => with_simd!(simd => add_dots(simd, group, [a, b, c], squared, out)),
-                [a, b] => with_simd!(simd => add_dots(simd, group, [a, b], squared, out)),
-                _ => with_simd!(simd => add_dots(simd, group, [some[0]], squared, out)),
+                [a, b, c, d, e, ..] => {
+                    let six = [a, b, c, d, e, some[some.len() - 1]];
+                    with_simd!(simd => add_dots(simd, group, six, squared, out, some.len()));
+                }
+                [a, b, c, d] => {
+                    with_simd!(simd => add_dots(simd, group, [a, b, c, d], squared, out, 4))
+                }
+                [a, b, c] => with_simd!(simd => add_dots(simd, group, [a, b, c], squared, out, 3)),
+                [a, b] => with_simd!(simd => add_dots(simd, group, [a, b], squared, out, 2)),
+                _ => with_simd!(simd => add_dots(simd, group, [some[0]], squared, out, 1)),
             }
         }
     }
@@ -114,6 +125,7 @@ fn add_dots<S: Simd, T: Copy + Into<f64>, const N: usize>(
     vectors: [&[f64]; N],
     squared: bool,
     (out, stride): (&mut [f64], usize),
+    count: usize,
 ) {
     let whole = vectors[0].len() / 8;
     let blocks = columns.map(|column| &column.0.as_chunks::<8>().0[..whole]);
@@ -122,7 +134,7 @@ fn add_dots<S: Simd, T: Copy + Into<f64>, const N: usize>(
     for block in 0..whole {
         for k in 0..COLUMNS_AT_ONCE {
             let mut value = Wide::from_fn(|lane| blocks[k][block][lane].into());
-            value.add_fused(simd, Wide::splat(columns[k].1), Wide::splat(-1.0));
+            value -= Wide::splat(columns[k].1);
             if squared {
                 let shifted = std::mem::take(&mut value);
                 value.add_fused(simd, shifted, shifted);
@@ -133,7 +145,7 @@ fn add_dots<S: Simd, T: Copy + Into<f64>, const N: usize>(
         }
     }
     for (k, (column, shift)) in columns.into_iter().enumerate() {
-        for v in 0..N {
+        for v in (0..N).filter(|&v| v < count) {
             let mut sum = 0.0;
             for &part in S::as_simd_f64s(&sums[k][v].0).0 {
                 sum += simd.reduce_sum_f64s(part);
@@ -145,6 +157,50 @@ fn add_dots<S: Simd, T: Copy + Into<f64>, const N: usize>(
             out[k * stride + v] = sum;
         }
     }
+}
+
+/// `sums[k] += (columns - shifts) @ coefs[:, k]`, for sums that lie end to end. Their length, and
+/// that of the columns, are multiples of [`ROWS_IN_STEP`].
+pub fn add_combinations(
+    columns: &[(&[f64], f64)],
+    coefs: &[[f64; SUMS_AT_ONCE]],
+    sums: &mut [f64],
+) {
+    with_simd!(simd => add_combinations_with(simd, columns, coefs, sums));
+}
+
+#[inline(always)]
+fn add_combinations_with<S: Simd>(
+    simd: S,
+    columns: &[(&[f64], f64)],
+    coefs: &[[f64; SUMS_AT_ONCE]],
+    sums: &mut [f64],
+) {
+    let sums = S::as_mut_simd_f64s(sums).0.as_chunks_mut::<2>().0;
+    let stride = sums.len() / SUMS_AT_ONCE;
+    for step in 0..S::as_simd_f64s(columns[0].0).0.len() / 2 {
+        let mut tile = [sums[step]; SUMS_AT_ONCE];
+        for k in 1..SUMS_AT_ONCE {
+            tile[k] = sums[k * stride + step];
+        }
+        for (&(column, shift), coefs) in columns.iter().zip(coefs) {
+            let [a, b] = S::as_simd_f64s(column).0.as_chunks().0[step];
+            let shift = simd.splat_f64s(shift);
+            let (a, b) = (simd.sub_f64s(a, shift), simd.sub_f64s(b, shift));
+            for k in 0..SUMS_AT_ONCE {
+                let (coef, [first, second]) = (simd.splat_f64s(coefs[k]), tile[k]);
+                tile[k] =
+                    [simd.mul_add_e_f64s(a, coef, first), simd.mul_add_e_f64s(b, coef, second)];
+            }
+        }
+        for k in 0..SUMS_AT_ONCE {
+            sums[k * stride + step] = tile[k];
+        }
+    }
+}
+
+fn register_count<S: Simd>(_: S) -> usize {
+    S::REGISTER_COUNT
 }
 
 fn padded<T: Copy + Into<f64>>(values: &[T]) -> Wide {

@@ -4,6 +4,7 @@
 //! those of the standardised terms, and a *gradient* is minus the slope of the loss. A *violation*
 //! is how far a point is from optimal, as a multiple of what the tolerance allows.
 
+mod border;
 mod conjugate;
 mod fused;
 mod group;

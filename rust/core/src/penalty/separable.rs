@@ -8,6 +8,7 @@
 //! conjugate gradients. It includes the negative curvature of SCAD and MCP until some face turns
 //! out not to be convex.
 
+use super::border::Border;
 use super::conjugate::Conjugate;
 use super::{Coordinate, Minimiser, Penalty, Piece, Point, Shape, Slots, Task, Ties};
 use crate::Result;
@@ -24,6 +25,8 @@ const FACE_SHARE: f64 = 0.2;
 const LEVEL_SHARE: f64 = 1e-6;
 /// With more slots than this, a Newton step costs less than the trades that it avoids.
 const COSTLY_TRADES: usize = 500;
+/// A smaller factor stays in cache, where passes over it cost less than a border.
+const LARGE_FACE: usize = 200;
 const STEPS_PER_FACE: usize = 25;
 /// The error in an entry of the Gram matrix. No less curvature than this can be believed.
 pub(super) const GRAM_ROUNDING: f64 = 1e-14;
@@ -73,11 +76,11 @@ impl Penalty for Shape {
 
 /// The penalty on a working set.
 #[derive(Clone, Copy)]
-struct Model<'a> {
-    shape: Shape,
-    alpha: f64,
-    coordinates: &'a [Coordinate],
-    tolerances: &'a [f64],
+pub(super) struct Model<'a> {
+    pub shape: Shape,
+    pub alpha: f64,
+    pub coordinates: &'a [Coordinate],
+    pub tolerances: &'a [f64],
 }
 
 impl<'a> Model<'a> {
@@ -86,7 +89,7 @@ impl<'a> Model<'a> {
     }
 
     #[inline(always)]
-    fn slot_violation(&self, slot: usize, coef: f64, gradient: f64) -> f64 {
+    pub fn slot_violation(&self, slot: usize, coef: f64, gradient: f64) -> f64 {
         self.shape.miss(&self.coordinates[slot], self.alpha, coef, gradient) / self.tolerances[slot]
     }
 
@@ -107,12 +110,12 @@ impl<'a> Model<'a> {
     }
 
     #[inline(always)]
-    fn is_free(&self, slot: usize, coef: f64) -> bool {
+    pub fn is_free(&self, slot: usize, coef: f64) -> bool {
         coef != 0.0 && coef > self.coordinates[slot].low && coef < self.coordinates[slot].high
     }
 
     /// The gradient less the penalty's slope, for the free coefficients; 0 for the others.
-    fn reduced_gradient(&self, coefs: &[f64], gradient: &[f64]) -> Vec<f64> {
+    pub fn reduced_gradient(&self, coefs: &[f64], gradient: &[f64]) -> Vec<f64> {
         let mut reduced = gradient.to_vec();
         for (slot, (reduced, &coef)) in reduced.iter_mut().zip(coefs).enumerate() {
             let slope = || self.piece(slot, coef, true).slope(coef.abs()) * coef.signum();
@@ -142,6 +145,12 @@ impl Minimiser for Newton {
         let (model, Task { goal, budget, .. }) = (&Model::new(self.shape, task.slots), task);
         let mut iterations = 0;
         coefs[..].clone_into(&mut self.start);
+        if self.shape == Shape::LASSO && self.factor.n_rows() >= LARGE_FACE {
+            iterations += self.cross_border(gram, model, task, (coefs, gradient))?;
+            if iterations > 0 && model.violation(coefs, gradient) <= 0.5 * goal {
+                return Ok(iterations);
+            }
+        }
         if self.has_traded && self.shape.is_convex() && coefs.len() > COSTLY_TRADES {
             // Off the face's minimum, a sweep would let in terms that only repeat its members.
             iterations += self.solve_face(gram, model, (coefs, gradient), goal, 1)?;
@@ -160,6 +169,28 @@ impl Minimiser for Newton {
 }
 
 impl Newton {
+    /// Moves to the minimum if a [`Border`] can find it. Returns the rounds that it made.
+    fn cross_border(
+        &mut self,
+        gram: &Gram,
+        model: &Model,
+        task: Task,
+        (coefs, gradient): Point,
+    ) -> Result<usize> {
+        self.update_factor(gram, model, (coefs, gradient))?;
+        let border = Border::new((gram, &self.factor), model, (coefs, gradient));
+        let (step, rounds) = border.minimise(task)?;
+        if let Some(step) = step {
+            coefs.copy_from_slice(&step.coefs);
+            gradient.copy_from_slice(&step.gradient);
+            step.entrants.iter().for_each(|&slot| self.ridges[slot] = Some(0.0));
+            let dependent =
+                self.factor.append_solved(|a, b| gram.get(a, b), &step.entrants, &step.rows)?;
+            dependent.iter().for_each(|&slot| self.ridges[slot] = None);
+        }
+        Ok(rounds)
+    }
+
     fn sweep(&self, gram: &Gram, model: &Model, (coefs, gradient): Point, least: f64) {
         gram.sweep(
             gradient,

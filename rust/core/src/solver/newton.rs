@@ -19,8 +19,11 @@ const UNCHECKED_STEPS: usize = 100;
 const SLOTS_PER_STEP: usize = 40;
 /// The same for steps and ramps, whose gradients come from histograms.
 const BINNED_SLOTS_PER_STEP: usize = 8;
-/// A step that is expected to end below this violation is taken for the last.
-const NEARLY_SOLVED: f64 = 1.5;
+/// A rough point leaves this much room for its rounding.
+const ROUGH_GOAL: f64 = 0.95;
+/// The Gram matrix of least squares is rough from this many slots on, unless it must be finer.
+const FEWEST_ROUGH_SLOTS: usize = 200;
+const FINEST_ROUGH_TOLERANCE: f64 = 1e-5;
 const MOST_ROUGH_STEPS: usize = 12;
 
 pub struct Hessian<D: Data> {
@@ -40,7 +43,7 @@ impl<D: Data> Default for Hessian<D> {
 }
 
 impl<D: Data> WorkingSet<'_, D> {
-    /// Ends on a gradient that is computed afresh, and returns the violation there.
+    /// Ends on a gradient from the data, which may be rough, and returns the violation there.
     pub async fn solve(&mut self, data: &mut D, may_sweep: bool) -> Result<f64> {
         let (is_quadratic, shape) =
             (data.standardisation().is_quadratic, self.penalty.penalty.shape());
@@ -59,34 +62,25 @@ impl<D: Data> WorkingSet<'_, D> {
         }
         let is_binned = self.penalty.options.neighbourhoods.is_some();
         let slots_per_step = if is_binned { BINNED_SLOTS_PER_STEP } else { SLOTS_PER_STEP };
-        let (mut steps, mut is_rough) = (0, false);
-        self.may_be_rough &= !is_quadratic && shape.is_convex();
-        while (violation > 1.0 || is_rough) && !self.is_exhausted() {
-            let is_near = violation * self.contraction < NEARLY_SOLVED;
-            (self.is_rough, is_rough) = (is_rough, data.allow_rough(false));
-            if violation <= 1.0 {
-                self.move_to(data, self.coefs.clone()).await?;
-                violation = self.violation(data);
-            } else if is_separable && self.step_by_data(data, may_sweep).await?
-                || may_descend && !self.is_rough && self.solve_by_gradients(data).await?
+        let mut steps = 0;
+        self.may_be_rough &= shape.is_convex();
+        while violation > if self.is_rough { ROUGH_GOAL } else { 1.0 } && !self.is_exhausted() {
+            self.allow_rough(data, !is_quadratic);
+            if is_separable && self.step_by_data(data, may_sweep).await?
+                || may_descend && self.solve_by_gradients(data).await?
             {
                 violation = self.violation(data);
             } else if is_quadratic {
                 violation = self.exact_step(data).await?;
             } else if let Some(guess) = self.guess.take() {
-                is_rough = data.allow_rough(self.may_be_rough);
                 self.search(data, guess, 0).await?;
                 violation = self.violation(data);
             } else {
-                self.is_rough |= data.allow_rough(self.may_be_rough);
-                let model = self.minimise_model(data, (0.1 * violation).max(0.5)).await?;
-                // The step that is likely to be the last is measured exactly.
-                is_rough = data.allow_rough(self.may_be_rough && !is_near);
-                let is_whole = self.newton_step(data, model, (0.1 * violation).max(0.5)).await?;
+                let goal = (0.1 * violation).max(0.5);
+                let model = self.minimise_model(data, goal).await?;
+                let is_whole = self.newton_step(data, model, goal).await?;
                 let before = std::mem::replace(&mut violation, self.violation(data));
                 steps += 1;
-                self.contraction =
-                    (self.contraction * (violation / before).clamp(1e-3, 1.0)).sqrt();
                 self.hessian.stale_steps += usize::from(steps > 2);
                 let is_slow = !is_whole || (steps > 2 && violation > 0.9 * before);
                 // If even a fresh Hessian is slow, its rounding may be to blame.
@@ -100,11 +94,8 @@ impl<D: Data> WorkingSet<'_, D> {
                 }
             }
         }
-        data.allow_rough(false);
-        if is_rough {
-            self.move_to(data, self.coefs.clone()).await?;
-        }
-        Ok(if violation.is_finite() && !is_rough { violation } else { self.violation(data) })
+        self.allow_rough(data, false);
+        Ok(if violation.is_finite() { violation } else { self.violation(data) })
     }
 
     fn forget_hessian(&mut self) {
@@ -172,12 +163,22 @@ impl<D: Data> WorkingSet<'_, D> {
 
     /// For a quadratic loss. Returns the violation.
     async fn exact_step(&mut self, data: &mut D) -> Result<f64> {
+        let is_coarse = self.penalty.tolerance.share >= FINEST_ROUGH_TOLERANCE;
+        let is_large = self.coefs.len() >= FEWEST_ROUGH_SLOTS && self.penalty.n_sharing == 1;
+        self.allow_rough(data, is_coarse && is_large);
+        let first = self.will_be_rough.then(|| self.violation(data));
         let coefs = self.minimise_model(data, 1.0).await?.0;
+        self.allow_rough(data, false);
         let (loss, before) = (self.loss, std::mem::take(&mut self.coefs));
         self.move_to(data, coefs).await?;
         let violation = self.violation(data);
         if violation <= 1.0 {
             return Ok(violation);
+        }
+        let is_slow = first.is_some_and(|first| violation > 0.1 * first);
+        if is_slow {
+            self.may_be_rough = false;
+            self.forget_hessian();
         }
         // Rounding can leave the Gram matrix of dependent terms with no minimum.
         let start = loss + self.penalty_at(&before);
@@ -186,7 +187,9 @@ impl<D: Data> WorkingSet<'_, D> {
             return Ok(violation);
         }
         self.move_to(data, before).await?;
-        self.damp(1e-10, 100.0);
+        if !is_slow {
+            self.damp(1e-10, 100.0);
+        }
         Ok(f64::INFINITY)
     }
 
@@ -228,7 +231,7 @@ impl<D: Data> WorkingSet<'_, D> {
         let penalty = self.penalty_at(&self.coefs);
         // Near the minimum a true gain is lost in the rounding of the loss, which cancels.
         let sample = data.standardisation();
-        let rounding = if self.is_rough { 1e-10 } else { 1e-13 }
+        let rounding = if self.is_rough || self.will_be_rough { 1e-10 } else { 1e-13 }
             * (self.loss.abs() + sample.loss_unit())
             + 1e-16 * sample.intercepts[0].abs() * sample.spread;
         for halved in 0..=halvings {
@@ -236,11 +239,12 @@ impl<D: Data> WorkingSet<'_, D> {
             let rise = (loss - self.loss) + (self.penalty_at(&coefs) - penalty);
             if rise <= rounding + 1e-15 * penalty.min(1e3 * self.loss.abs()) {
                 (self.loss, self.gradient, self.coefs) = (loss, data.gradient().await?, coefs);
+                self.is_rough = self.will_be_rough;
                 return Ok(halved == 0);
             }
             // A rough loss may be too low to beat, and a wild step would leave its rounding behind.
-            data.allow_rough(false);
-            if std::mem::take(&mut self.is_rough) {
+            self.allow_rough(data, false);
+            if self.is_rough {
                 self.move_to(data, self.coefs.clone()).await?;
             }
             update(&mut coefs, [&self.coefs], |new, [old]| 0.5 * (new + old));

@@ -5,7 +5,7 @@ use super::root::RootSearch;
 use super::working_set::WorkingSet;
 use super::{Separation, Settings, null_model};
 use crate::data::{Data, Solution, Trial};
-use crate::penalty::{Penalty, TermOptions, Tolerance};
+use crate::penalty::{Coordinate, Penalty, Slots, TermOptions, Ties, Tolerance};
 use crate::{Result, runtime};
 
 /// A longer step in alpha is broken up by warm starts. The path defines a non-convex fit, so it is
@@ -18,6 +18,8 @@ const LAST_WARM_START: f64 = 1e-7;
 const ROOT_SHARE: f64 = 0.01;
 /// What defeats one alpha usually defeats the next, which is then not worth the whole budget.
 const ITERATIONS_AFTER_FAILURE: usize = 300;
+/// So many rough solutions share one pass over the exact columns.
+const CONFIRMED_AT_ONCE: usize = 6;
 
 pub struct Path<'a, D: Data> {
     data: D,
@@ -27,6 +29,7 @@ pub struct Path<'a, D: Data> {
     null: Option<Trial>,
     /// Terms that are to join the working set before the next alpha.
     entrants: Vec<usize>,
+    strictest: Option<Coordinate>,
     root: Option<RootSearch>,
     refit: Option<Refit<'a, D>>,
     /// The least alpha at which the null model stands, before any square root.
@@ -63,6 +66,7 @@ impl<'a, D: Data> Path<'a, D> {
         Ok(Self {
             null: stands.then(|| set.trial(violation)),
             entrants: survey.smooth,
+            strictest: survey.strictest,
             root: settings.square_root.then(|| RootSearch::new(survey.alpha_max, sigma)),
             refit: settings.post.then(|| Refit::new(&set)),
             lasso_alpha_max: survey.alpha_max,
@@ -90,7 +94,11 @@ impl<'a, D: Data> Path<'a, D> {
             self.null = None;
         }
         if self.root.is_none() {
-            trials.extend(self.follow(&alphas[n_null..]).await?);
+            let is_quadratic = self.data.standardisation().is_quadratic;
+            let at_once = if is_quadratic { usize::MAX } else { CONFIRMED_AT_ONCE };
+            for alphas in alphas[n_null..].chunks(at_once) {
+                trials.extend(self.follow_and_confirm(alphas).await?);
+            }
         }
         for &alpha in &alphas[trials.len()..] {
             trials.push(self.find_root(alpha).await?);
@@ -103,6 +111,17 @@ impl<'a, D: Data> Path<'a, D> {
         };
         solutions.iter_mut().zip(saturated).for_each(|(own, saturated)| own.saturated = saturated);
         Ok(solutions)
+    }
+
+    /// If single precision has misled it, the path goes back and does without.
+    async fn follow_and_confirm(&mut self, alphas: &[f64]) -> Result<Vec<Trial>> {
+        let mut trials = self.follow(alphas).await?;
+        if !self.confirm(&mut trials).await? {
+            self.set.may_be_rough = false;
+            self.return_to(trials.swap_remove(0)).await?;
+            trials = self.follow(alphas).await?;
+        }
+        Ok(trials)
     }
 
     /// The path loop: admit the likely terms, solve the working set, and check all other terms. If
@@ -132,12 +151,15 @@ impl<'a, D: Data> Path<'a, D> {
                     }
                     continue;
                 }
-                trial.violation = trial.violation.max(check.violation);
-                let budget =
-                    if trial.violation > 1.0 { ITERATIONS_AFTER_FAILURE } else { usize::MAX };
+                let violation = trial.violation.max(check.violation);
+                trial.violation = if trial.is_rough { check.violation } else { violation };
+                let budget = if violation > 1.0 { ITERATIONS_AFTER_FAILURE } else { usize::MAX };
                 self.set.max_iterations = self.settings.max_iterations.min(budget);
                 hidden_iterations += trial.iterations;
                 if steps[n_done].1 {
+                    if trial.is_rough {
+                        self.data.remember();
+                    }
                     accepted.push(Trial {
                         iterations: std::mem::take(&mut hidden_iterations),
                         ..trial
@@ -148,6 +170,48 @@ impl<'a, D: Data> Path<'a, D> {
             }
         }
         Ok(accepted)
+    }
+
+    /// Gives the rough trials, which so far have only the violation of the terms outside the
+    /// working set, their exact losses and violations. Returns whether all of those are solutions.
+    async fn confirm(&mut self, trials: &mut [Trial]) -> Result<bool> {
+        let is_present = trials.last().is_some_and(|own| own.is_rough);
+        let mut rough: Vec<&mut Trial> = trials.iter_mut().filter(|own| own.is_rough).collect();
+        if rough.is_empty() {
+            return Ok(true);
+        }
+        let measured =
+            self.data.measure(&Vec::from_iter(rough.iter().map(|own| &own.coefs[..])))?;
+        let (set, mut is_solved) = (&mut self.set, true);
+        let reach = match set.penalty.penalty.ties() {
+            Ties::Groups(groups) => {
+                groups.all().iter().map(Vec::len).max().unwrap_or(0).isqrt() + 2
+            }
+            _ => 1,
+        };
+        for (trial, measured) in rough.iter_mut().zip(measured) {
+            let (alpha, coordinates) = (trial.alpha, &set.coordinates);
+            let allowed = |own: &Coordinate| set.penalty.allowed(own, alpha);
+            let slots = Slots {
+                alpha,
+                coordinates,
+                tolerances: &Vec::from_iter(coordinates.iter().map(allowed)),
+            };
+            trial.coefs.resize(coordinates.len(), 0.0);
+            let inside = set.penalty.penalty.violation(slots, &trial.coefs, &measured.gradient);
+            let margin =
+                self.strictest.iter().map(|own| reach as f64 * measured.drift / allowed(own));
+            trial.violation = inside.max(trial.violation + margin.sum::<f64>());
+            is_solved &= trial.violation <= 1.0 && measured.loss.is_finite();
+            (trial.loss, trial.is_rough) = (measured.loss, false);
+            if is_present {
+                (set.loss, set.gradient, set.is_rough) = (measured.loss, measured.gradient, false);
+            }
+        }
+        if !is_present {
+            set.move_to(&mut self.data, set.coefs.clone()).await?;
+        }
+        Ok(is_solved)
     }
 
     /// Every alpha to solve, and whether it is one of `alphas`. Warm starts are spaced up from the

@@ -25,11 +25,10 @@ pub struct WorkingSet<'a, D: Data> {
     earlier: Option<(f64, Vec<f64>)>,
     /// Where the path seems to lead at this alpha.
     pub guess: Option<Vec<f64>>,
-    /// Whether steps may use single precision, and whether the present one rests on that.
+    /// Whether steps may use single precision, whether the next will, and whether the last did.
     pub may_be_rough: bool,
+    pub will_be_rough: bool,
     pub is_rough: bool,
-    /// By what share recent Newton steps have multiplied the violation.
-    pub contraction: f64,
     /// That of the next gradient step, and how many were affordable when they last failed.
     pub step_length: f64,
     pub failed_steps: usize,
@@ -53,8 +52,8 @@ impl<'a, D: Data> WorkingSet<'a, D> {
             earlier: None,
             guess: None,
             may_be_rough: false,
+            will_be_rough: false,
             is_rough: false,
-            contraction: 0.1,
             step_length: 1.0,
             failed_steps: 0,
             hessian: Hessian::default(),
@@ -83,7 +82,12 @@ impl<'a, D: Data> WorkingSet<'a, D> {
         coefs.resize(self.coordinates.len(), 0.0);
         self.loss = data.move_to(&coefs).await?;
         (self.gradient, self.coefs) = (data.gradient().await?, coefs);
+        self.is_rough = self.will_be_rough;
         Ok(())
+    }
+
+    pub fn allow_rough(&mut self, data: &mut D, is_allowed: bool) {
+        self.will_be_rough = data.allow_rough(is_allowed && self.may_be_rough);
     }
 
     /// Leaves a solved alpha for another, and guesses the solution there from the last two.
@@ -132,8 +136,8 @@ impl<'a, D: Data> WorkingSet<'a, D> {
     }
 
     pub fn trial(&self, violation: f64) -> Trial {
-        let Self { alpha, loss, iterations, .. } = *self;
-        Trial { alpha, coefs: self.coefs.clone(), loss, violation, iterations }
+        let Self { alpha, loss, iterations, is_rough, .. } = *self;
+        Trial { alpha, coefs: self.coefs.clone(), loss, violation, iterations, is_rough }
     }
 
     /// Some coefficients of the slots, in the units of the terms.

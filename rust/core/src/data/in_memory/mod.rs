@@ -14,7 +14,9 @@ use rough::{RIDGE, Rough};
 use sweeps::{Descent, Slot};
 
 use super::screen::Screen;
-use super::{Check, Data, Pass, Scales, Source, Standardisation, Survey, Trial, Weighting};
+use super::{
+    Check, Data, Measured, Pass, Scales, Source, Standardisation, Survey, Trial, Weighting,
+};
 use crate::block::{Block, Columns};
 use crate::design::{Centred, ROUGH_ERROR, dots};
 use crate::linalg::vector::{add_scaled, dot, multiply, sum, update};
@@ -255,6 +257,44 @@ impl Data for InMemory<'_> {
         let slots = (&self.terms[..], &self.scales[..]);
         self.is_rough = is_allowed && self.rough.follow(self.block.design, &self.columns, slots);
         self.is_rough
+    }
+
+    fn remember(&mut self) {
+        self.rough.remembered.push(self.residual.clone());
+    }
+
+    fn measure(&mut self, points: &[&[f64]]) -> Result<Vec<Measured>> {
+        let raw = |coefs: &&[f64]| {
+            let own = coefs.iter().chain(std::iter::repeat(&0.0));
+            own.zip(&self.scales).map(|(coef, scale)| coef * scale).collect()
+        };
+        let mut predictors = self.columns.combine_each(&Vec::from_iter(points.iter().map(raw)))?;
+        let (mut residuals, weights) =
+            (std::mem::take(&mut self.rough.remembered), &self.weighting.weights);
+        let mut measured = Vec::new();
+        for (predictor, rough) in predictors.iter_mut().zip(&mut residuals) {
+            self.block.add_offset(predictor);
+            let loss = self.objective.evaluate(weights, predictor, &mut self.residual);
+            let mut drift = 0.0_f64;
+            for (errors, exact) in
+                rough.chunks_mut(weights.len()).zip(self.residual.chunks(weights.len()))
+            {
+                update(errors, [exact, weights], |own, [exact, weight]| {
+                    if weight > 0.0 { (own - exact).powi(2) / weight } else { 0.0 }
+                });
+                drift = drift.max(sum(errors).sqrt());
+            }
+            rough.copy_from_slice(&self.residual);
+            measured.push(Measured { loss, gradient: Vec::new(), drift });
+        }
+        for (own, mut gradient) in measured.iter_mut().zip(self.columns.dots_each(&residuals)?) {
+            multiply(&mut gradient, &self.scales);
+            own.gradient = gradient;
+        }
+        self.predictor = predictors.pop().unwrap_or_default();
+        self.rough.coefs = points.last().map(|own| own.to_vec()).unwrap_or_default();
+        self.rough.known = residuals.pop().zip(measured.last().map(|own| own.gradient.clone()));
+        Ok(measured)
     }
 
     fn gradients_per_newton_step(&self, is_costly: bool) -> usize {

@@ -1,5 +1,6 @@
 //! The passes that up to eight samples in memory share: scans, and sweeps of residual updates.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use super::sweeps::{Descent, Sweeps, Swept};
@@ -15,6 +16,9 @@ const SMALL_WORKING_SET: usize = 96;
 const FEW_DENSE: usize = 8;
 /// Past this many, a batch's Gram matrices and factors would take over 2 GB.
 const LARGEST_GRAM_ENTRIES: usize = 1 << 28;
+
+/// Rough copies of stored terms pay only for a fit that has gone on for so many scans.
+const EXACT_SCANS: usize = 3;
 
 /// A working set's size, and the numbers in its dense and its sparse columns.
 #[derive(Clone, Copy, Default)]
@@ -59,6 +63,7 @@ pub struct Passes<'a> {
     weights: Vec<Arc<Vec<f64>>>,
     /// Vectors end to end, and whether their scan may be, or was, rough.
     scans: Queue<(Vec<f64>, bool), (Vec<f64>, bool)>,
+    n_scans: AtomicUsize,
     descents: Queue<Descent, Option<Swept>>,
     choice: Mutex<Choice<'a>>,
     /// The results of earlier scans, whose pages need no faults.
@@ -68,7 +73,8 @@ pub struct Passes<'a> {
 impl<'a> Passes<'a> {
     pub fn new(design: &'a Design<'a>, weights: Vec<Arc<Vec<f64>>>) -> Self {
         let (scans, descents) = (Queue::new(weights.len()), Queue::new(weights.len()));
-        Self { design, weights, scans, descents, choice: Mutex::default(), spare: Mutex::default() }
+        let (n_scans, choice, spare) = Default::default();
+        Self { design, weights, scans, n_scans, descents, choice, spare }
     }
 
     pub fn n_seats(&self) -> usize {
@@ -108,7 +114,9 @@ impl<'a> Passes<'a> {
     }
 
     fn serve_scans(&self, asked: &[(Vec<f64>, bool)]) -> Result<Vec<(Vec<f64>, bool)>> {
-        let (n_rows, is_rough) = (self.design.n_rows(), asked.iter().all(|own| own.1));
+        let pays =
+            self.n_scans.fetch_add(1, Relaxed) >= EXACT_SCANS || self.design.scan_is_arithmetic();
+        let (n_rows, is_rough) = (self.design.n_rows(), pays && asked.iter().all(|own| own.1));
         let vectors: Vec<&[f64]> = asked.iter().flat_map(|own| own.0.chunks(n_rows)).collect();
         let pass = if is_rough { Pass::Rough } else { Pass::Values };
         let mut scans = std::mem::take(&mut *self.spare.lock().expect("no holder panics"));

@@ -19,6 +19,8 @@ pub struct Rough<'a> {
     /// The coefficients at the present point; and a residual, with its gradient.
     pub coefs: Vec<f64>,
     pub known: Option<(Vec<f64>, Vec<f64>)>,
+    /// The residuals of points that are yet to be confirmed.
+    pub remembered: Vec<Vec<f64>>,
 }
 
 impl<'a> Rough<'a> {
@@ -28,6 +30,7 @@ impl<'a> Rough<'a> {
             n_dense: 0,
             coefs: Vec::new(),
             known: None,
+            remembered: Vec::new(),
         }
     }
 
