@@ -71,6 +71,7 @@ def fit_adelie(job: Workload, alphas: np.ndarray) -> Fit:
     from joblib import Parallel, delayed
 
     Z, scale = scaled_design(job)
+    Z = Z if sp.issparse(Z) else np.asfortranarray(Z)
     family = adelie.glm.binomial if job.logistic else adelie.glm.gaussian
 
     def path(rows: np.ndarray) -> tuple[sp.csr_matrix, np.ndarray]:

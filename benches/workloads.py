@@ -14,6 +14,7 @@ from riata import basis
 from scipy.special import expit
 
 Matrix = np.ndarray | sp.csc_matrix
+PENSION = ["e401", "age", "inc", "educ", "fsize", "marr", "twoearn", "db", "pira", "hown"]
 
 
 @dataclass(frozen=True)
@@ -89,8 +90,8 @@ def sparse(rng: np.random.Generator, n: int, p: int, words_per_row: int) -> Work
     return Workload(X, y, alpha_min_ratio=2e-2)
 
 
-def logistic(rng: np.random.Generator, n: int, p: int) -> Workload:
-    X = correlated(rng, n, p, 0.5)
+def logistic(rng: np.random.Generator, n: int, p: int, rho: float = 0.5) -> Workload:
+    X = correlated(rng, n, p, rho)
     y = rng.random(n) < expit(3 * sparse_signal(rng, X, 20))
     return Workload(X, y.astype(float), logistic=True)
 
@@ -150,16 +151,35 @@ def reviews(rng: np.random.Generator) -> Workload:
     return Workload(X[order].tocsc(), y[order])
 
 
+def above(job: Workload, level: float) -> Workload:
+    return replace(job, y=(job.y > level).astype(float), logistic=True)
+
+
+def incomes(rng: np.random.Generator) -> Workload:
+    """Real, tall and correlated: the levels of a census, and 31 steps in each of its numbers."""
+    table = local("adult").sample(30_000, random_state=rng)
+    y = (table.pop("income") == ">50K").to_numpy(float)
+    columns = [pd.get_dummies(table.select_dtypes(exclude="number"))]
+    for values in table.select_dtypes("number").to_numpy().T:
+        columns.append(values[:, None] > np.unique(np.quantile(values, np.arange(1, 32) / 32)))
+    X = np.hstack(columns).astype(float)
+    return Workload(X[:, X.sum(axis=0) >= 30], y, logistic=True, n_folds=5, alpha_min_ratio=1e-3)
+
+
 HEADLINE: dict[str, Callable[[np.random.Generator], Workload]] = {
     "expansion-small": lambda rng: expansion(rng, 200, 200, noise=0.1, rho=0.0, k=5),
     "expansion-large": lambda rng: expansion(rng, 5000, 200, noise=0.1, rho=0.0, k=10),
     "expansion-noisy": lambda rng: expansion(rng, 1000, 200, noise=1.0, rho=0.5, k=10),
+    "expansion-mid": lambda rng: expansion(rng, 2500, 140, noise=0.5, rho=0.7, k=10),
+    "dense-square": lambda rng: dense(rng, 1500, 1400, rho=0.9),
     "dense-wide": lambda rng: dense(rng, 500, 20_000, rho=0.5),
     "dense-tall": lambda rng: dense(rng, 100_000, 400, rho=0.8),
     "sparse-text": lambda rng: sparse(rng, 20_000, 50_000, words_per_row=100),
     "sparse-reviews": reviews,
     "boston-cubic": boston_cubic,
     "logistic": lambda rng: logistic(rng, 2000, 5000),
+    "logistic-tall": incomes,
+    "logistic-sparse": lambda rng: above(reviews(rng), 3),
 }
 
 # Shapes, storage and data that the solver was not tuned on.
@@ -185,5 +205,13 @@ WIDER: dict[str, Callable[[np.random.Generator], Workload]] = {
     "caravan-logistic": lambda _: real(
         data("ISLR", "Caravan").eval("Purchase = Purchase == 'Yes'"), "Purchase", logistic=True
     ),
+    "colon-logistic": lambda _: real(local("colon"), "tumor", logistic=True),
+    "pension-logistic": lambda _: real(
+        local("pension")[PENSION], "e401", logistic=True, basis=basis.polynomial(3, center=False)
+    ),
+    "pairs-logistic": lambda rng: above(mixed(rng, 3000, 60, 0.5), 0),
+    "correlated-logistic": lambda rng: logistic(rng, 400, 3000, rho=0.95),
+    "long-logistic": lambda rng: logistic(rng, 50_000, 80),
+    "words-logistic": lambda rng: above(sparse(rng, 8000, 20_000, words_per_row=50), 0),
 }
 WORKLOADS = HEADLINE | WIDER

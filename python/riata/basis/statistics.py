@@ -12,7 +12,10 @@ from riata.basis.overlaps import Support, count_overlaps
 from riata.inputs import Schema, Table
 from riata.inputs.levels import Level, Tally, in_order, plain_levels
 from riata.inputs.sources import Kinds
+from riata.support.threads import weighted_sum
 from riata.support.types import Bools, Floats, Ints
+
+_GLANCE = 64
 
 
 class Found(NamedTuple):
@@ -172,8 +175,15 @@ class TableStatistics:
 
     def _measure(self, values: Floats) -> tuple[Any, ...]:
         low, high = values.min(axis=0), values.max(axis=0)
-        varied = ((values != low) & (values != high)).any(axis=0)
-        return self._shares @ values, low, high, self._shares @ (values == 0), varied
+        varied = np.zeros(len(low), dtype=bool)
+        # A few rows settle most columns.
+        for rows in values[:_GLANCE], values:
+            own = rows[:, ~varied]
+            varied[~varied] = ((own != low[~varied]) & (own != high[~varied])).any(axis=0)
+        is_zero, zero_share = values == 0, np.zeros(len(low))
+        if (has_zero := is_zero.any(axis=0)).any():
+            zero_share[has_zero] = weighted_sum(self._shares, is_zero[:, has_zero])
+        return weighted_sum(self._shares, values), low, high, zero_share, varied
 
     def _measure_sparse(self, values: "sp.csc_array[np.float64]") -> tuple[Any, ...]:
         n_rows, width = values.shape

@@ -23,6 +23,7 @@ from riata.data.variables import Variables
 from riata.losses import Cox, Loss, Squared
 from riata.losses.cox import risk_sets
 from riata.support.limits import require_magnitude
+from riata.support.threads import weighted_sum
 from riata.support.types import Bools, Codes, Floats, Ints
 
 _FEWEST_LEVELS, _LEVELS_PER_OTHER_TERM = 200, 8
@@ -254,13 +255,13 @@ class Rows:
         return float(self.weights.sum())
 
     def squared_weight(self) -> float:
-        return float(self.weights @ self.weights)
+        return float(weighted_sum(self.weights, self.weights))
 
     def total_y(self) -> Floats:
-        return self.weights @ self.y
+        return np.asarray(weighted_sum(self.weights, self.y))
 
     def total_curvature(self, predictor: Variables, output: int) -> float:
-        return float(self.weights @ self.derivatives(predictor, output)[1])
+        return float(weighted_sum(self.weights, self.derivatives(predictor, output)[1]))
 
     def counts(self) -> Ints:
         """The rows with weight that each fold trains on, and then all of those."""

@@ -15,6 +15,7 @@ from scipy.special import chdtri
 from riata.data import Variables
 from riata.data.rows import Rows
 from riata.storage import record
+from riata.support.threads import weighted_sum
 from riata.support.types import Floats, Ints
 
 PREDICTION = -1
@@ -44,7 +45,7 @@ class Intervals:
         curves: list[Floats] = []
         codes = [_codes(own, n_knots) for own in features] if n_knots > 1 else []
         while codes and len(curves) < _MOST_CURVES and (sizes := np.abs(errors)).any():
-            sizes = sizes / (weights @ sizes)
+            sizes = sizes / weighted_sum(weights, sizes)
             found = [_curve(*own, sizes, weights) for own in zip(codes, features, strict=True)]
             best = int(np.argmax([evidence for evidence, _ in found]))
             if found[best][0] < chdtri(n_knots - 1, _SIGNIFICANCE / len(found)) / (n_knots - 1):
@@ -106,6 +107,7 @@ def _curve(codes: Ints, values: Floats, sizes: Floats, weights: Floats) -> tuple
     totals = np.bincount(codes, weights)
     sums = np.array([np.bincount(codes, weights * own) for own in (values, sizes)], np.float64)
     (knots, means), totals = sums[:, totals > 0] / totals[totals > 0], totals[totals > 0]
-    noise = (weights @ (sizes - 1) ** 2) * (weights @ weights) * max(len(totals) - 1, 1)
+    noise = weighted_sum(weights, (sizes - 1) ** 2) * weighted_sum(weights, weights)
+    noise *= max(len(totals) - 1, 1)
     evidence = float(totals @ (means - 1) ** 2 / (noise or np.inf))
     return evidence, np.array([knots, 1 + (means - 1) * np.clip(1 - 1 / (evidence or 1), 0, 0.98)])

@@ -23,6 +23,7 @@ from riata.data.rows import Rows
 from riata.results.path import Path
 from riata.solvers import Request
 from riata.solvers.descent import descend, fit_unpenalised
+from riata.support.threads import weighted_sum
 from riata.support.types import Floats
 
 # All terms are fitted if they are no more than this many, and this share of the rows.
@@ -58,7 +59,7 @@ class _Fitted(NamedTuple):
     def total(self, function: Callable[[Floats, Floats], Floats]) -> Floats:
         rows = self.weights > 0
         values = function(self.y[rows], self.means[rows])
-        return np.array([self.weights[rows] @ values, self.weights.sum()])
+        return np.array([weighted_sum(self.weights[rows], values), self.weights.sum()])
 
 
 class _Pilot:
@@ -135,7 +136,7 @@ def _lasso(problem: Problem, factors: Floats, predictor: Variables) -> Path:
 
 
 def _residual_squares(predictor: Variables, rows: Rows) -> float:
-    return float(rows.weights @ rows.derivatives(predictor)[0] ** 2)
+    return float(weighted_sum(rows.weights, rows.derivatives(predictor)[0] ** 2))
 
 
 def _total(function: Callable[[Floats, Floats], Floats], block: _Fitted) -> Floats:

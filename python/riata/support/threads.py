@@ -8,11 +8,13 @@ from contextlib import contextmanager
 from functools import cache, lru_cache
 from numbers import Integral
 from threading import RLock
-from typing import TypeVar
+from typing import Any, TypeVar
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from riata import _core
+from riata.support.types import Bools, Floats
 
 T = TypeVar("T")
 
@@ -66,6 +68,11 @@ def blas_threads(threads: int, work: int) -> Iterator[None]:
             yield
     finally:
         _BLAS_OWNER.release()
+
+
+def weighted_sum(weights: Floats, values: Floats | Bools) -> Any:
+    """`weights @ values`, without BLAS, whose threads would spin on while the engine needs them."""
+    return np.einsum("i,i...->...", weights, values)
 
 
 def interruptibly(job: Callable[[], T], work: int) -> T:

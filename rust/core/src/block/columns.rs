@@ -5,7 +5,8 @@ use std::ops::Range;
 use faer::{Mat, MatRef};
 
 use crate::design::{
-    Centred, Column, Design, combine, combine_each, cross, dots, sparse_cross, weighted_cross,
+    Centred, Column, Design, add_combination, combine_each, cross, dots, sparse_cross,
+    weighted_cross,
 };
 use crate::linalg::vector::{add_scaled, gather_dot, sum};
 use crate::loss::Curvature;
@@ -88,11 +89,18 @@ impl<'a> Columns<'a> {
 
     /// `out[:] = columns @ coefs`, in each output.
     pub fn combine(&self, coefs: &[f64], out: &mut [f64]) -> Result<()> {
+        out.fill(0.0);
+        self.add_combination(coefs, out)
+    }
+
+    pub fn add_combination(&self, coefs: &[f64], out: &mut [f64]) -> Result<()> {
         let mut by_output = vec![Vec::new(); self.by_output.len()];
         self.places.iter().zip(coefs).for_each(|(place, &coef)| by_output[place.0].push(coef));
         let outputs =
             self.by_output.iter().zip(by_output).zip(out.chunks_mut(self.design.n_rows()));
-        outputs.into_iter().try_for_each(|((columns, coefs), out)| combine(columns, &coefs, out))
+        outputs
+            .into_iter()
+            .try_for_each(|((columns, coefs), out)| add_combination(columns, &coefs, out))
     }
 
     /// `columns[first:].T @ residual`

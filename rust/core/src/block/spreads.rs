@@ -4,7 +4,6 @@ use serde::{Deserialize, Serialize};
 
 use super::Block;
 use super::moments::merge_means;
-use crate::design::Pass;
 use crate::linalg::vector::{centred_dot, dot, sum, update};
 use crate::{Error, Result, runtime};
 
@@ -29,8 +28,7 @@ impl Spreads {
         };
         let (totals, shares): (Vec<f64>, Vec<Vec<f64>>) = samples.iter().map(shares).unzip();
         let vectors: Vec<&[f64]> = shares.iter().map(Vec::as_slice).collect();
-        let sums = block.design.scan(&vectors, Pass::Values)?;
-        let squares = block.design.scan(&vectors, Pass::Squares)?;
+        let [sums, squares] = block.design.sums_and_squares(&vectors)?;
         let each = totals.into_iter().zip(vectors).zip(sums.into_iter().zip(squares));
         runtime::map(each, |((weight, shares), (means, variances))| {
             Self { weight, means, variances }.completed(block, shares)

@@ -1,15 +1,20 @@
 //! Least squares from the moments of all terms, which never looks at a row again.
 
 use faer::Mat;
+use smallvec::smallvec;
 
 use super::elimination::Elimination;
-use super::screen::Screen;
+use super::screen::{LIKELY_SHARE, Screen};
 use super::{Check, Covariances, Data, Source, Standardisation, Survey, Trial};
 use crate::Result;
+use crate::design::{Centred, Column, combine_each};
 use crate::linalg::Gram;
-use crate::linalg::vector::{add_scaled, multiply, update};
+use crate::linalg::vector::{dot, multiply, update};
 use crate::penalty::{Distinct, Shape, Task, TermPenalty};
 use crate::runtime::memory::{filled, require};
+
+const CROWDED_SLOTS: usize = 300;
+const CROWDED_SHARE: f64 = 0.85;
 
 pub struct FromMoments<'a> {
     covariances: Covariances<'a>,
@@ -65,28 +70,18 @@ impl<'a> FromMoments<'a> {
         self.covariances.centres.len() - self.standardisation.intercepts.len()
     }
 
-    /// Takes from the gradient what these coefficients explain, column by column.
-    fn subtract_columns(&mut self, coefs: &[f64]) {
+    /// Takes from the null gradient what these coefficients explain, column by column.
+    fn subtract_columns<'c>(&'c mut self, coefs: &[f64]) -> Result<()> {
         let (n_terms, n_outputs) = (self.n_terms(), self.standardisation.intercepts.len());
         let by_term = self.distinct.spread(coefs, n_outputs);
-        let is_active = |&place: &usize| by_term.row(place).iter().any(|&coef| coef != 0.0);
-        let active: Vec<usize> = (0..self.columns.len()).filter(is_active).collect();
-        let (fours, rest) = active.as_chunks();
-        for four in fours {
-            let columns = four.map(|place| &self.columns[place][..]);
-            for (output, gradient) in self.gradient.chunks_mut(n_terms).enumerate() {
-                let [a, b, c, d] = four.map(|place| by_term[(place, output)]);
-                update(gradient, columns, move |sum, [w, x, y, z]| {
-                    sum - ((a * w + b * x) + (c * y + d * z))
-                });
-            }
-        }
-        for &place in rest {
-            for (gradient, coef) in self.gradient.chunks_mut(n_terms).zip(by_term.row(place).iter())
-            {
-                add_scaled(gradient, -coef, &self.columns[place]);
-            }
-        }
+        let stored =
+            |own: &'c Vec<f64>| Centred { column: Column::Dense(smallvec![&own[..]]), centre: 0.0 };
+        let coefs =
+            Vec::from_iter((0..n_outputs).map(|output| by_term.col_as_slice(output).to_vec()));
+        let mut outs = Vec::from_iter(self.gradient.chunks_mut(n_terms.max(1)));
+        combine_each(&Vec::from_iter(self.columns.iter().map(stored)), &coefs, &mut outs)?;
+        update(&mut self.gradient, [&self.null_gradient], |explained, [null]| null - explained);
+        Ok(())
     }
 
     /// The same in one product, which for levels needs no columns.
@@ -95,7 +90,8 @@ impl<'a> FromMoments<'a> {
         let mut raw = vec![0.0; self.covariances.centres.len()];
         self.terms.iter().zip(coefs).for_each(|(&term, coef)| raw[term] = coef * scales[term]);
         let image = self.covariances.image(&raw);
-        update(&mut self.gradient, [&image, scales], |sum, [own, scale]| sum - own * scale);
+        let known = [&self.null_gradient[..], &image, scales];
+        update(&mut self.gradient, known, |_, [null, own, scale]| null - own * scale);
     }
 
     fn gradient_of(&self, terms: &[usize]) -> Vec<f64> {
@@ -122,6 +118,18 @@ impl Data for FromMoments<'_> {
 
     fn centres(&self) -> &[f64] {
         &self.centres
+    }
+
+    fn are_twins(&self, slots: [usize; 2]) -> bool {
+        if self.elimination.is_some() {
+            return false;
+        }
+        let ([first, second], spread) =
+            (slots.map(|slot| &self.columns[slot]), self.standardisation.spread);
+        let (sign, [a, b]) =
+            (dot(first, second).signum(), slots.map(|slot| self.null_gradient[self.terms[slot]]));
+        let gaps = first.iter().zip(second).map(|(a, b)| a - sign * b);
+        gaps.chain([(a - sign * b) / spread]).all(|gap| gap.abs() < super::TWINS_GAP)
     }
 
     fn gradients_per_newton_step(&self, _: bool) -> usize {
@@ -151,10 +159,9 @@ impl Data for FromMoments<'_> {
     }
 
     async fn move_to(&mut self, coefs: &[f64]) -> Result<f64> {
-        self.gradient.clone_from(&self.null_gradient);
         match self.elimination {
             Some(_) => self.subtract_image(coefs),
-            None => self.subtract_columns(coefs),
+            None => self.subtract_columns(coefs)?,
         }
         let slots = self.terms.iter().map(|&term| (self.null_gradient[term], self.gradient[term]));
         Ok(quadratic_loss(self.standardisation.spread, slots, coefs))
@@ -202,7 +209,15 @@ impl Data for FromMoments<'_> {
     }
 
     fn likely(&self, penalty: &TermPenalty, alpha: f64, limit: usize) -> Vec<usize> {
-        self.screen.likely(penalty, alpha, limit)
+        // Once most terms are in, one that is missed costs more than several that come too early.
+        let is_crowded = self.terms.len() > CROWDED_SLOTS.max(self.gradient.len() / 4)
+            && self.distinct.terms.len() == self.terms.len();
+        self.screen.likely(
+            penalty,
+            alpha,
+            if is_crowded { CROWDED_SHARE } else { LIKELY_SHARE },
+            limit,
+        )
     }
 
     async fn check(

@@ -18,6 +18,7 @@ use crate::Result;
 use crate::block::{Answer, Cells, Moments, Question, Subset, Variables};
 use crate::design::{Limits, Term};
 use crate::linalg::add_product;
+use crate::linalg::vector::{add_scaled, update};
 
 /// A loss under this share of the squares that it is a difference of is taken from the rows.
 const CANCELLATION: f64 = 1e-9;
@@ -226,35 +227,40 @@ fn from_rows(source: &Source, sets: &mut [(&mut Scorer, &mut Variables)]) -> Res
 
 /// The sums of squared errors, unless one of them has lost too many digits.
 fn from_moments(cell: &Moments, predictors: &Variables, y: Range<usize>) -> Option<Vec<f64>> {
-    let (count, mut coefs) = (predictors.count(), predictors.coefs.clone()?);
-    let columns: Vec<usize> =
-        predictors.terms.iter().map(|term| term.index).chain(y.clone()).collect();
+    let (count, mut coefs) = (predictors.count(), Vec::new());
+    let columns = Vec::from_iter(y.clone().chain(predictors.terms.iter().map(|term| term.index)));
     for output in 0..y.len() {
         coefs.extend((0..count).map(|model| -f64::from(model % y.len() == output)));
     }
-    let coefs = MatRef::from_column_major_slice(&coefs, count, columns.len());
-    let (images, squares) = (images(cell, &columns, coefs), cell.diagonal());
-    let sum = |(model, &intercept): (usize, &f64)| {
-        let (mut within, mut size, mut bias) = (0.0, 0.0, intercept);
-        for (k, &column) in columns.iter().enumerate() {
-            let coef = coefs[(model, k)];
-            within += coef * images[(model, k)];
-            size += coef * coef * squares[column];
-            bias += coef * cell.means[column];
-        }
-        (within >= CANCELLATION * size).then_some(within + cell.weight * bias * bias)
-    };
-    let sums: Vec<f64> = predictors.constants.iter().enumerate().map(sum).collect::<Option<_>>()?;
-    Some(sums.chunks(y.len()).map(|outputs| outputs.iter().sum()).collect())
+    coefs.extend(predictors.coefs.as_ref()?);
+    let images =
+        images(cell, &columns, MatRef::from_column_major_slice(&coefs, count, columns.len()));
+    let (squares, mut biases) = (cell.diagonal(), predictors.constants.clone());
+    let (mut sums, mut sizes) = (vec![0.0; count], vec![0.0; count]);
+    for (k, (&column, coefs)) in columns.iter().zip(coefs.chunks(count.max(1))).enumerate() {
+        update(&mut sums, [coefs, images.col_as_slice(k)], |sum, [coef, image]| sum + coef * image);
+        update(&mut sizes, [coefs], |size, [coef]| size + coef * coef * squares[column]);
+        add_scaled(&mut biases, cell.means[column], coefs);
+    }
+    let is_precise = sums.iter().zip(sizes).all(|(&sum, size)| sum >= CANCELLATION * size);
+    update(&mut sums, [&biases], |within, [bias]| within + cell.weight * bias * bias);
+    is_precise.then(|| sums.chunks(y.len()).map(|outputs| outputs.iter().sum()).collect())
 }
 
-/// `coefs` times the products of some variables.
+/// `coefs` times the products of some variables, wherever `coefs` is not 0.
 fn images(cell: &Moments, variables: &[usize], coefs: MatRef<f64>) -> Mat<f64> {
     let mut images = Mat::zeros(coefs.nrows(), variables.len());
     if cell.beside_factor.is_none() {
         let columns: Vec<_> = variables.iter().map(|&variable| cell.column(variable)).collect();
         let products = Mat::from_fn(columns.len(), columns.len(), |i, j| columns[j][variables[i]]);
-        add_product(images.as_mut(), coefs, products.as_ref());
+        // Early models use only the first of the terms.
+        for models in crate::runtime::pieces(coefs.nrows(), MODELS_AT_ONCE) {
+            let own = coefs.subrows(models.start, models.len());
+            let is_used = |column: faer::ColRef<f64>| column.iter().any(|&coef| coef != 0.0);
+            let size = (0..own.ncols()).rfind(|&k| is_used(own.col(k))).map_or(0, |last| last + 1);
+            let out = images.submatrix_mut(models.start, 0, models.len(), size);
+            add_product(out, own.subcols(0, size), products.submatrix(0, 0, size, size));
+        }
         return images;
     }
     let mut combination = vec![0.0; cell.size()];

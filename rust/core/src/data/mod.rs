@@ -55,6 +55,9 @@ pub struct Trial {
     pub is_rough: bool,
 }
 
+/// Standardised terms this near differ by rounding alone.
+const TWINS_GAP: f64 = 1e-13;
+
 /// A rough point, measured exactly.
 pub struct Measured {
     pub loss: f64,
@@ -91,6 +94,11 @@ pub trait Data: Send + Sync {
     /// Measures and forgets the points that were remembered. The last becomes the present point.
     fn measure(&mut self, _points: &[&[f64]]) -> Result<Vec<Measured>> {
         Ok(Vec::new())
+    }
+
+    /// Whether two slots have the same standardised column, or opposite ones, if that is known.
+    fn are_twins(&self, _slots: [usize; 2]) -> bool {
+        false
     }
 
     /// How many gradients of the working set cost as much as one alpha's work on its Hessian.

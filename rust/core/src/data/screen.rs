@@ -14,7 +14,7 @@ use crate::runtime::memory::filled;
 const SLACK: f64 = 1.0 - 1e-6;
 const BLOCK: usize = 256;
 /// A term is likely to enter when its gradient is expected to reach this share of its entry.
-const LIKELY_SHARE: f64 = 0.985;
+pub const LIKELY_SHARE: f64 = 0.985;
 
 #[derive(Default)]
 pub(super) struct Screen {
@@ -158,11 +158,17 @@ impl Screen {
 
     /// A strong rule (Tibshirani et al., 2012): the gradient is piecewise linear in alpha, and is
     /// carried on in a straight line.
-    pub fn likely(&self, penalty: &TermPenalty, alpha: f64, limit: usize) -> Vec<usize> {
+    pub fn likely(
+        &self,
+        penalty: &TermPenalty,
+        alpha: f64,
+        share: f64,
+        limit: usize,
+    ) -> Vec<usize> {
         if alpha == self.alpha {
             return Vec::new();
         }
-        best(spread_out(penalty, self.expected(penalty, alpha, LIKELY_SHARE, 2.0)), limit)
+        best(spread_out(penalty, self.expected(penalty, alpha, share, 2.0)), limit)
     }
 
     /// The terms whose gradient is expected to reach `share` of its entry by `alpha`, on a line that

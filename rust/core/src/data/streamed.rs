@@ -8,7 +8,7 @@ use std::sync::Arc;
 use faer::{Mat, MatRef};
 
 use super::from_moments::quadratic_loss;
-use super::screen::{Screen, best, spread_out};
+use super::screen::{self, Screen, best, spread_out};
 use super::{Check, Data, FixedEffects, Pass, Source, Standardisation, Survey, Trial};
 use crate::Result;
 use crate::block::{Answer, Model, Question, Subset, Variables};
@@ -284,7 +284,7 @@ impl Data for Streamed<'_> {
     fn likely(&self, penalty: &TermPenalty, alpha: f64, limit: usize) -> Vec<usize> {
         // The order of admission steers a non-convex fit, which should not depend on the stream.
         if !penalty.penalty.shape().is_convex() {
-            return self.screen.likely(penalty, alpha, limit);
+            return self.screen.likely(penalty, alpha, screen::LIKELY_SHARE, limit);
         }
         let share = if penalty.n_terms() <= FREELY_ADMITTED { 0.0 } else { LIKELY_SHARE };
         let expected = self.screen.expected(penalty, alpha, share, 2.0 * self.lookahead as f64);

@@ -9,6 +9,10 @@ use super::coded::{CodedAtom, CodedColumn};
 use crate::Result;
 use crate::error::ensure;
 use crate::linalg::vectorised;
+use crate::runtime::memory::require;
+use crate::runtime::{self, pieces, task_size};
+
+const ROWS_AT_ONCE: usize = 128;
 
 #[derive(Clone, Copy)]
 pub enum Values<'a> {
@@ -151,12 +155,13 @@ impl<'a> Atoms<'a> {
     }
 
     /// A dense atom's values, where its first one lies in them, and the step between its rows.
-    pub(super) fn locate(&self, atom: u32) -> (Values<'a>, usize, usize) {
+    pub(super) fn locate(&self, atom: u32) -> (Values<'_>, usize, usize) {
         let (block, column) = self.places[atom as usize];
         let block = self.blocks[block as usize];
-        match block.order {
-            Order::ByRow => (block.values, column as usize, block.n_columns),
-            Order::ByColumn => (block.values, column as usize * self.n_rows, 1),
+        match (block.order, self.copies[atom as usize].get()) {
+            (Order::ByRow, Some(copy)) => (Values::Double(copy), 0, 1),
+            (Order::ByRow, None) => (block.values, column as usize, block.n_columns),
+            (Order::ByColumn, _) => (block.values, column as usize * self.n_rows, 1),
         }
     }
 
@@ -164,12 +169,36 @@ impl<'a> Atoms<'a> {
     pub(super) fn dense(&self, atom: u32) -> &[f64] {
         match self.locate(atom) {
             (Values::Double(values), first, 1) => &values[first..][..self.n_rows],
-            _ => self.copies[atom as usize].get_or_init(|| {
-                let mut copy = vec![0.0; self.n_rows];
-                self.read(atom, 0..self.n_rows, &mut copy, |_, value| value);
-                copy.into()
-            }),
+            _ => self.copies[atom as usize].get_or_init(|| self.copied(&[atom]).remove(0)),
         }
+    }
+
+    /// A few rows of all at a time, since rows may be stored together.
+    fn copied(&self, atoms: &[u32]) -> Vec<Box<[f64]>> {
+        let mut copies: Vec<Box<[f64]>> =
+            atoms.iter().map(|_| vec![0.0; self.n_rows].into()).collect();
+        for rows in pieces(self.n_rows, ROWS_AT_ONCE) {
+            for (&atom, copy) in atoms.iter().zip(&mut copies) {
+                self.read(atom, rows.clone(), &mut copy[rows.clone()], |_, value| value);
+            }
+        }
+        copies
+    }
+
+    /// Makes in parallel the copies that [`Self::dense`] would make of these atoms.
+    pub(super) fn copy(&self, mut atoms: Vec<u32>) -> Result<()> {
+        atoms.retain(|&atom| self.needs_copy(atom));
+        atoms.sort_unstable();
+        atoms.dedup();
+        require(8 * self.n_rows * atoms.len(), "Copies of the columns in use")?;
+        let size = task_size(16 * self.n_rows).max(atoms.len().div_ceil(8).min(8));
+        runtime::map(atoms.chunks(size), |atoms| {
+            for (&atom, copy) in atoms.iter().zip(self.copied(atoms)) {
+                self.copies[atom as usize].get_or_init(|| copy);
+            }
+            Ok(())
+        })?;
+        Ok(())
     }
 
     pub(super) fn needs_copy(&self, atom: u32) -> bool {

@@ -81,23 +81,24 @@ impl<'a> Part<'a> {
     }
 }
 
-impl<'a> Centred<'a> {
-    /// Centres a column on its mean under `weights`, which sum to 1.
-    pub fn on_mean(column: Column<'a>, weights: &[f64]) -> Self {
-        let centre = match &column {
-            Column::Sparse { rows, values } => gather_dot(rows, values, weights),
-            Column::Dense(atoms) => {
+impl Column<'_> {
+    /// Under `weights`, which sum to 1.
+    pub fn mean(&self, weights: &[f64]) -> f64 {
+        match self {
+            Self::Sparse { rows, values } => gather_dot(rows, values, weights),
+            Self::Dense(atoms) => {
                 let mut scratch = Vec::new();
                 let whole = Part::of(atoms, 0..weights.len(), &mut scratch);
                 let first = whole.centred_dot(0.0, weights);
                 first + whole.centred_dot(first, weights)
             }
-            Column::Coded(term) => coded_dot(term, weights),
-            Column::Rough(_) => unreachable!("a copy is made of a centred column"),
-        };
-        Self { column, centre }
+            Self::Coded(term) => coded_dot(term, weights),
+            Self::Rough(_) => unreachable!("a copy is made of a centred column"),
+        }
     }
+}
 
+impl Centred<'_> {
     /// `out[:] = self`
     pub fn fill(&self, out: &mut [f64]) {
         match &self.column {
@@ -193,11 +194,10 @@ fn block_height(columns: &[Centred]) -> usize {
     }
 }
 
-/// `out[:] = columns @ coefs`
-pub fn combine(columns: &[Centred], coefs: &[f64], out: &mut [f64]) -> Result<()> {
+/// `out += columns @ coefs`
+pub fn add_combination(columns: &[Centred], coefs: &[f64], out: &mut [f64]) -> Result<()> {
     let (mut stored, mut products) = (Vec::with_capacity(coefs.len()), Vec::new());
     let (mut constant, mut coded, mut copies) = (0.0, Vec::new(), Vec::new());
-    out.fill(0.0);
     for (centred, &coef) in columns.iter().zip(coefs).filter(|pair| *pair.1 != 0.0) {
         match &centred.column {
             Column::Dense(atoms) if atoms.len() == 1 => stored.push((atoms, centred.centre, coef)),

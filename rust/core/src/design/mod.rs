@@ -14,6 +14,7 @@ mod parts;
 mod predict;
 mod products;
 mod rough;
+mod rough_hessian;
 mod rows;
 mod scan;
 mod several;
@@ -25,12 +26,12 @@ use std::sync::OnceLock;
 
 pub use atoms::{Atoms, Block, Nonzeros, Order, SparseColumns, Values};
 pub use coded::{CodedColumn, bin_codes};
-pub use column::{Centred, Column, combine, cross, dots};
+pub use column::{Centred, Column, add_combination, cross, dots};
 pub use curves::Curve;
 pub use limits::{Growth, Limits};
 pub use predict::Term;
 pub use products::ROUGH_ERROR;
-pub use rough::weighted_cross;
+pub use rough_hessian::weighted_cross;
 pub use rows::RowReader;
 pub use scan::Pass;
 pub use several::combine_each;
@@ -135,16 +136,17 @@ impl<'a> Design<'a> {
         }
     }
 
-    /// Claims the memory that [`Self::column`] may keep for these terms.
+    /// Claims the memory that [`Self::column`] may keep for these terms, and copies their atoms.
     pub fn require_columns(&self, terms: &[usize]) -> Result<()> {
-        let of_term = |&term: &usize| {
+        let (mut dense_atoms, mut n_nonzeros) = (Vec::new(), 0);
+        for &term in terms.iter().filter(|&&term| !self.is_coded(term)) {
             let (dense, sparse) = self.atoms.split(self.atoms_of(term));
             let shortest = sparse.iter().map(|&atom| self.atoms.sparse(atom).0.len()).min();
-            let n_copies = dense.iter().filter(|&&atom| self.atoms.needs_copy(atom)).count();
-            8 * self.n_rows() * n_copies + 12 * shortest.unwrap_or(0)
-        };
-        let copied = terms.iter().filter(|&&term| !self.is_coded(term));
-        require(copied.map(of_term).sum(), "Copies of the columns in use")
+            dense_atoms.extend(dense.iter().filter(|_| sparse.is_empty()));
+            n_nonzeros += shortest.unwrap_or(0);
+        }
+        require(12 * n_nonzeros, "Copies of the columns in use")?;
+        self.atoms.copy(dense_atoms)
     }
 
     /// `out[:] = Z[:, term]`

@@ -31,6 +31,10 @@ impl Design<'_> {
         {
             sizes[part] = sum / sampled_total;
         }
+        if 4 * rows.len() >= self.n_rows() {
+            let terms = others.iter().flat_map(|&k| parts[k].0.clone());
+            self.require_columns(&Vec::from_iter(terms.filter(|&term| !self.is_sparse(term))))?;
+        }
         let of_part = |(terms, constant): &(Range<usize>, f64), values: &mut Vec<f64>| {
             if terms.len() == 1 && self.is_sparse(terms.start) {
                 let beyond = |z: f64| (coefs[terms.start] * z + constant).abs() - constant.abs();

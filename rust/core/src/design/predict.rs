@@ -87,9 +87,11 @@ impl Design<'_> {
     ) -> Result<()> {
         let (n_sums, width) = (out.len() / rows.len(), terms.len());
         let coefs = MatRef::from_column_major_slice(coefs, n_sums, width);
-        let by_row = terms
-            .iter()
-            .all(|term| term.limits == Limits::NONE && self.place_in_rows(term.index).is_some());
+        let is_in_rows =
+            |term: &Term| term.limits == Limits::NONE && self.place_in_rows(term.index).is_some();
+        let is_copied = |term: &Term| !self.atoms.needs_copy(self.atoms_of(term.index)[0]);
+        let by_row = terms.iter().all(is_in_rows)
+            && !(rows.len() == self.n_rows() && terms.iter().all(is_copied));
         let reader = by_row
             .then(|| self.row_reader(&terms.iter().map(|term| term.index).collect::<Vec<_>>()));
         let centres: Vec<f64> = terms.iter().map(|term| term.centre).collect();

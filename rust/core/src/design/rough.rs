@@ -11,13 +11,13 @@ use rustc_hash::FxHashMap;
 use super::{Centred, Column, Design};
 use crate::Result;
 use crate::linalg::cross::{LEFTS_AT_ONCE, RIGHTS_AT_ONCE, add_cross_of};
-use crate::linalg::vector::{dot, largest};
+use crate::linalg::vector::{dot, largest, update};
 use crate::linalg::{Wide, vectorised};
 use crate::runtime::{self, pieces, task_size};
 
 const PER_LINE: usize = size_of::<Wide>() / size_of::<f32>();
 /// Ten columns of this many cache lines stay in the nearest cache.
-const LINES_AT_ONCE: usize = 63;
+pub(super) const LINES_AT_ONCE: usize = 63;
 const ROWS_AT_ONCE: usize = 256;
 const VECTORS_AT_ONCE: usize = 96;
 /// Sizes beyond this, either way, could overflow or vanish in single precision.
@@ -25,10 +25,10 @@ const RANGE: f64 = 1e15;
 
 /// A column less a typical value, padded with zeros.
 pub struct RoughColumn {
-    lines: Box<[Wide]>,
+    pub(super) lines: Box<[Wide]>,
     shift: f64,
     /// Its root mean square, which its rounding is relative to.
-    size: f64,
+    pub(super) size: f64,
 }
 
 #[derive(Default)]
@@ -55,16 +55,8 @@ impl Design<'_> {
         for rows in pieces(self.n_rows(), ROWS_AT_ONCE) {
             for (term, copy) in &mut new {
                 let (values, shift) = (&mut buffer[..rows.len()], copy.shift);
-                match *self.atoms_of(*term) {
-                    [atom] if terms.len() > 1 => {
-                        self.atoms.read(atom, rows.clone(), values, move |_, z| z - shift)
-                    }
-                    _ => Centred { column: self.column(*term), centre: shift }.fill_dense(
-                        rows.clone(),
-                        values,
-                        &mut Vec::new(),
-                    ),
-                }
+                self.atoms.product(self.atoms_of(*term), rows.clone(), values);
+                update(values, [], move |value, []| value - shift);
                 copy.size += dot(values, values);
                 narrow(values, 1.0, &mut copy.lines[rows.start / PER_LINE..]);
             }
@@ -96,7 +88,7 @@ fn narrow(values: &[f64], scale: f64, lines: &mut [Wide]) {
     );
 }
 
-fn narrowed(values: &[f64], scale: f64) -> Vec<Wide> {
+pub(super) fn narrowed(values: &[f64], scale: f64) -> Vec<Wide> {
     let mut lines = vec![Wide::default(); values.len().div_ceil(PER_LINE)];
     narrow(values, scale, &mut lines);
     lines
@@ -126,7 +118,10 @@ pub(super) fn add_combination(columns: &[(&RoughColumn, f64)], start: usize, out
             },
         );
     }
-    out.iter_mut().zip(sums).for_each(|(out, sum)| *out += scale * f64::from(sum));
+    vectorised(
+        #[inline(always)]
+        || out.iter_mut().zip(&sums).for_each(|(out, &sum)| *out += scale * f64::from(sum)),
+    );
 }
 
 /// `vectors @ columns`
@@ -138,7 +133,7 @@ pub(super) fn cross(columns: &[&RoughColumn], vectors: &[&[f64]]) -> Result<Mat<
             (narrowed(vector, size.recip()), size)
         };
         let (lines, sizes): (Vec<_>, Vec<_>) = vectors[some.clone()].iter().map(narrow).unzip();
-        let width = task_size(lines[0].len() * lines.len().max(4)).next_multiple_of(LEFTS_AT_ONCE);
+        let width = task_size(lines[0].len() * lines.len().max(12)).next_multiple_of(LEFTS_AT_ONCE);
         let parts = runtime::map(columns.chunks(width), |columns| products(columns, &lines))?;
         for (group, sums) in parts.concat().chunks(padded(lines.len())).enumerate() {
             for column in group * LEFTS_AT_ONCE..columns.len().min((group + 1) * LEFTS_AT_ONCE) {
@@ -149,86 +144,6 @@ pub(super) fn cross(columns: &[&RoughColumn], vectors: &[&[f64]]) -> Result<Mat<
         }
     }
     Ok(out)
-}
-
-/// `few.T @ (weights[:, None] * many)`, if all are rough or constant. Of each row, only as many
-/// entries as `ends` says are wanted, and those never fall.
-pub fn weighted_cross(
-    [few, many]: [&[&Centred]; 2],
-    ends: &[usize],
-    weights: &[f64],
-) -> Result<Option<Mat<f64>>> {
-    let Some([few_copies, copies]) = copies_of(few).zip(copies_of(many)).map(<[_; 2]>::from) else {
-        return Ok(None);
-    };
-    if copies.iter().all(Option::is_none) {
-        return Ok(None);
-    }
-    let size = largest(weights).max(1e-300);
-    let (weights, ones) =
-        (narrowed(weights, size.recip()), narrowed(&vec![1.0; weights.len()], 1.0));
-    // The first column gives the sums that the centres need.
-    let lefts = [None].iter().chain(&copies).map(|own| own.map_or(&ones[..], |own| &own.lines));
-    let (lefts, count) = (Vec::from_iter(lefts), few.len().next_multiple_of(RIGHTS_AT_ONCE));
-    let unit = |own: Option<&RoughColumn>| own.map_or(1.0, |own| own.size);
-    let height = weights.len().div_ceil(weights.len().div_ceil(LINES_AT_ONCE));
-    let span = height * (weights.len() / height / 4).max(1);
-    let parts = runtime::map(pieces(weights.len(), span), |span| {
-        let mut sums = vec![[0.0; LEFTS_AT_ONCE]; lefts.len().div_ceil(LEFTS_AT_ONCE) * count];
-        let mut rights = vec![Wide::default(); count * height];
-        for block in pieces(span.len(), height) {
-            runtime::checkpoint()?;
-            let lines = span.start + block.start..span.start + block.end;
-            for ((out, own), copy) in rights.chunks_mut(height).zip(few).zip(&few_copies) {
-                let values = copy.map_or(&ones[..], |copy| &copy.lines);
-                let (centre, scale) = match copy {
-                    Some(copy) => (own.centre as f32, copy.size.recip() as f32),
-                    None => (0.0, -own.centre as f32),
-                };
-                let [values, weights]: [&[f32]; 2] =
-                    [values, &weights].map(|own| bytemuck::cast_slice(&own[lines.clone()]));
-                let each = bytemuck::cast_slice_mut(out).iter_mut().zip(values.iter().zip(weights));
-                vectorised(
-                    #[inline(always)]
-                    move || {
-                        each.for_each(|(out, (z, w)): (&mut f32, _)| {
-                            *out = (z - centre) * scale * w
-                        })
-                    },
-                );
-            }
-            for (group, sums) in sums.chunks_mut(count).enumerate() {
-                let first = group * LEFTS_AT_ONCE;
-                let some =
-                    std::array::from_fn(|k| &lefts[(first + k).min(many.len())][lines.clone()]);
-                let wanted = ends.partition_point(|&end| end < first) / RIGHTS_AT_ONCE;
-                for start in (wanted * RIGHTS_AT_ONCE..count).step_by(RIGHTS_AT_ONCE) {
-                    let own =
-                        std::array::from_fn(|k| &rights[(start + k) * height..][..lines.len()]);
-                    add_cross_of::<f32, RIGHTS_AT_ONCE>(some, own, &mut sums[start..]);
-                }
-            }
-        }
-        Ok(sums)
-    })?;
-    let sum = |row: usize, left: usize| -> f64 {
-        parts.iter().map(|own| own[left / LEFTS_AT_ONCE * count + row][left % LEFTS_AT_ONCE]).sum()
-    };
-    let totals: Vec<f64> = (0..few.len()).map(|row| sum(row, 0)).collect();
-    Ok(Some(Mat::from_fn(few.len(), many.len(), |row, column| {
-        let raw = if copies[column].is_some() { sum(row, column + 1) } else { 0.0 };
-        (raw - many[column].centre * totals[row]) * size * unit(few_copies[row])
-    })))
-}
-
-/// The copy of each column, or `None` for a constant; if all are one or the other.
-fn copies_of<'a>(columns: &[&'a Centred]) -> Option<Vec<Option<&'a RoughColumn>>> {
-    let copy = |own: &&'a Centred| match &own.column {
-        Column::Rough(copy) => Some(Some(&**copy)),
-        Column::Sparse { rows: [], .. } => Some(None),
-        _ => None,
-    };
-    columns.iter().map(copy).collect::<Option<Vec<_>>>()
 }
 
 fn padded(n_vectors: usize) -> usize {

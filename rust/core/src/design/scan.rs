@@ -1,5 +1,7 @@
 //! The scan: every term against a few vectors. A plan gives each term to the kernel that suits it.
 
+use std::sync::OnceLock;
+
 use super::histograms::CodedTerms;
 use super::products::Products;
 use super::sparse::SparseTerms;
@@ -13,6 +15,7 @@ const CACHED_VALUES: usize = 1 << 16;
 
 /// A scan of fewer terms costs less than the passes that would avoid it.
 const FEW_TERMS: usize = 100;
+const MOST_KEPT_SUMS: usize = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Pass {
@@ -24,12 +27,16 @@ pub enum Pass {
     Rough,
 }
 
+/// One result over all terms for each of some vectors.
+type Scans = Vec<Vec<f64>>;
+
 pub(super) struct Plan {
     stored: StoredTerms,
     products: Products,
     sparse: SparseTerms,
     coded: CodedTerms,
     shifts: Vec<f64>,
+    sums_and_squares: OnceLock<(Vec<f64>, [Scans; 2])>,
 }
 
 impl Design<'_> {
@@ -49,7 +56,7 @@ impl Design<'_> {
             let mut shifts = vec![0.0; self.n_terms()];
             let stored = StoredTerms::new(self, stored, scattered, &mut shifts);
             let (sparse, coded) = (SparseTerms::new(self, &sparse), CodedTerms::new(self, coded));
-            Plan { stored, products, sparse, coded, shifts }
+            Plan { stored, products, sparse, coded, shifts, sums_and_squares: OnceLock::new() }
         })
     }
 
@@ -58,11 +65,26 @@ impl Design<'_> {
         &self.plan().shifts
     }
 
-    /// One result over all terms for each of `vectors`.
-    pub fn scan(&self, vectors: &[&[f64]], pass: Pass) -> Result<Vec<Vec<f64>>> {
+    pub fn scan(&self, vectors: &[&[f64]], pass: Pass) -> Result<Scans> {
         let mut out = vec![Vec::new(); vectors.len()];
         self.scan_into(vectors, pass, &mut out)?;
         Ok(out)
+    }
+
+    /// The scans of values and of squares. Those of one vector are kept, since rules that fit again
+    /// and again ask for the same.
+    pub fn sums_and_squares(&self, vectors: &[&[f64]]) -> Result<[Scans; 2]> {
+        let kept = &self.plan().sums_and_squares;
+        if let Some((_, known)) = kept.get().filter(|own| vectors == [&own.0[..]]) {
+            return Ok(known.clone());
+        }
+        let both = [self.scan(vectors, Pass::Values)?, self.scan(vectors, Pass::Squares)?];
+        if let [only] = vectors
+            && self.n_terms() <= MOST_KEPT_SUMS
+        {
+            kept.get_or_init(|| (only.to_vec(), both.clone()));
+        }
+        Ok(both)
     }
 
     pub fn scan_into(&self, vectors: &[&[f64]], pass: Pass, out: &mut [Vec<f64>]) -> Result<()> {

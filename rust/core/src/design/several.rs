@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use faer::Mat;
 
-use super::{Centred, Column, combine};
+use super::{Centred, Column, add_combination};
 use crate::Result;
 use crate::linalg::vector::add_scaled;
 use crate::linalg::{ROWS_IN_STEP, SUMS_AT_ONCE, add_combinations, scan_columns};
@@ -46,47 +46,58 @@ pub fn combine_each(
         |slot: usize| matches!(columns[slot].column, Column::Dense(_)) && coefs.len() > 1;
     for (coefs, out) in coefs.iter().zip(outs.iter_mut()) {
         let others = (0..columns.len()).map(|slot| if is_shared(slot) { 0.0 } else { coefs[slot] });
-        combine(columns, &Vec::from_iter(others), out)?;
+        out.fill(0.0);
+        add_combination(columns, &Vec::from_iter(others), out)?;
     }
-    for (coefs, outs) in coefs.chunks(SUMS_AT_ONCE).zip(outs.chunks_mut(SUMS_AT_ONCE)) {
-        let of_slot = |slot: usize| {
-            (&columns[slot], std::array::from_fn(|k| coefs.get(k).map_or(0.0, |own| own[slot])))
-        };
-        let shared = (0..columns.len()).filter(|&slot| is_shared(slot)).map(of_slot);
-        let (columns, coefs): (Vec<_>, Vec<_>) = shared.filter(|own| own.1 != [0.0; _]).unzip();
-        let height = task_size(2 * columns.len()).next_multiple_of(ROWS_AT_ONCE);
-        let mut tasks: Vec<_> = pieces(outs[0].len(), height).map(|own| (own, vec![])).collect();
-        for out in outs {
-            tasks.iter_mut().zip(out.chunks_mut(height)).for_each(|(task, own)| task.1.push(own));
-        }
-        runtime::map(tasks, |(rows, mut outs)| {
-            add_dense(&columns, &coefs, rows, &mut outs);
-            Ok(())
-        })?;
+    let is_used = |&slot: &usize| is_shared(slot) && coefs.iter().any(|own| own[slot] != 0.0);
+    let slots = Vec::from_iter((0..columns.len()).filter(is_used));
+    if slots.is_empty() {
+        return Ok(());
     }
+    let by_slot = |some: &[Vec<f64>]| {
+        Vec::from_iter(
+            slots
+                .iter()
+                .map(|&slot| std::array::from_fn(|k| some.get(k).map_or(0.0, |own| own[slot]))),
+        )
+    };
+    let coefs = Vec::from_iter(coefs.chunks(SUMS_AT_ONCE).map(by_slot));
+    let columns = Vec::from_iter(slots.iter().map(|&slot| &columns[slot]));
+    let height = task_size(2 * columns.len()).next_multiple_of(ROWS_AT_ONCE);
+    let mut tasks: Vec<_> = pieces(outs[0].len(), height).map(|own| (own, vec![])).collect();
+    for out in outs {
+        tasks.iter_mut().zip(out.chunks_mut(height)).for_each(|(task, own)| task.1.push(own));
+    }
+    runtime::map(tasks, |(rows, mut outs)| {
+        add_dense(&columns, &coefs, rows, &mut outs);
+        Ok(())
+    })?;
     Ok(())
 }
 
-/// `outs[k] += columns[rows] @ coefs[:, k]`
+/// `outs[k] += columns[rows] @ hstack(coefs)[:, k]`
 fn add_dense(
     columns: &[&Centred],
-    coefs: &[[f64; SUMS_AT_ONCE]],
+    coefs: &[Vec<[f64; SUMS_AT_ONCE]>],
     rows: Range<usize>,
     outs: &mut [&mut [f64]],
 ) {
     let (mut sums, mut scratch) = (Vec::new(), Vec::new());
     let whole = rows.len() - rows.len() % ROWS_IN_STEP;
-    let blocks =
-        pieces(whole, ROWS_AT_ONCE).chain((whole < rows.len()).then_some(whole..rows.len()));
-    for block in blocks.filter(|_| !columns.is_empty()) {
+    for block in
+        pieces(whole, ROWS_AT_ONCE).chain((whole < rows.len()).then_some(whole..rows.len()))
+    {
         let length = block.len().next_multiple_of(ROWS_IN_STEP);
         // Sums that lay a whole number of pages apart would evict each other.
         let stride = length + ROWS_IN_STEP;
         sums.clear();
-        sums.resize(SUMS_AT_ONCE * stride, 0.0);
+        sums.resize(coefs.len() * SUMS_AT_ONCE * stride, 0.0);
         let own = (rows.start + block.start..rows.start + block.end, length);
-        for (some, coefs) in columns.chunks(COLUMNS_AT_ONCE).zip(coefs.chunks(COLUMNS_AT_ONCE)) {
-            add_combinations(&on_rows(some, own.clone(), &mut scratch), coefs, &mut sums);
+        for some in pieces(columns.len(), COLUMNS_AT_ONCE) {
+            let values = on_rows(&columns[some.clone()], own.clone(), &mut scratch);
+            for (coefs, sums) in coefs.iter().zip(sums.chunks_mut(SUMS_AT_ONCE * stride)) {
+                add_combinations(&values, &coefs[some.clone()], sums);
+            }
         }
         for (out, sums) in outs.iter_mut().zip(sums.chunks(stride)) {
             add_scaled(&mut out[block.clone()], 1.0, sums);

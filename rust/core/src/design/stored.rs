@@ -14,7 +14,9 @@ use crate::runtime::memory::require;
 use crate::runtime::{self, pieces};
 
 const TILE_WIDTH: usize = 2048;
-const TILE_SIZE: usize = 1 << 20;
+const TILE_SIZE: usize = 1 << 18;
+/// A shorter tile of a row-major block would spend its time on its sums.
+const LEAST_TILE_HEIGHT: usize = 512;
 /// The rows of the vectors that stay in cache while columns pass.
 const TILE_HEIGHT: usize = 4096;
 /// Fewer doubles than this stay in cache anyway, and more would take too much memory to copy.
@@ -140,7 +142,7 @@ impl StoredTerms {
         out: &mut [Vec<f64>],
     ) -> Result<()> {
         let (n_rows, shifts) = (design.n_rows(), design.shifts());
-        let width = (TILE_SIZE / 4 / n_rows).max(8).next_multiple_of(4);
+        let width = (TILE_SIZE / n_rows).max(8).next_multiple_of(4);
         let results = runtime::map(self.by_column.chunks(width), |terms| {
             // Each precision has a kernel of its own.
             let (mut singles, mut doubles, mut order) =
@@ -193,7 +195,9 @@ impl RowBlock {
         out: &mut [Vec<f64>],
     ) -> Result<()> {
         let block = design.atoms.blocks[self.block];
-        let height = (TILE_SIZE / block.n_columns.min(TILE_WIDTH)).max(design.n_rows() / 32);
+        let height = (TILE_SIZE / block.n_columns.min(TILE_WIDTH))
+            .max(design.n_rows() / 32)
+            .max(LEAST_TILE_HEIGHT);
         let strips = runtime::map(pieces(block.n_columns, TILE_WIDTH), |columns| {
             let tiles = runtime::map(pieces(design.n_rows(), height), |rows| {
                 let first = rows.start * block.n_columns + columns.start;

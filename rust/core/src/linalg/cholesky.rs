@@ -11,7 +11,7 @@ use super::panel::{
 };
 use super::vectorised;
 use crate::Result;
-use crate::runtime::{checkpoint, pieces};
+use crate::runtime::{self, checkpoint, pieces, task_size};
 
 /// In a Gram matrix, a term that others explain up to this share of its variance depends on them.
 pub const DEPENDENT: f64 = 1e-11;
@@ -142,8 +142,15 @@ impl Cholesky {
         Ok(dependent)
     }
 
-    /// `solve(L, vector)` for each, in one pass.
+    /// `solve(L, vector)` for each.
     pub fn forward(&self, vectors: &mut [Rows]) {
+        let size =
+            vectors.len().div_ceil(runtime::n_threads()).max(task_size(self.n_rows().pow(2) / 4));
+        let size = size.next_multiple_of(SOLVED_AT_ONCE).max(2 * SOLVED_AT_ONCE);
+        runtime::spread(vectors.chunks_mut(size).collect(), |some| self.forward_in_one_pass(some));
+    }
+
+    fn forward_in_one_pass(&self, vectors: &mut [Rows]) {
         for (start, panel) in self.panels() {
             for some in vectors.chunks_mut(SOLVED_AT_ONCE) {
                 let first = some.iter().map(|own| own.first * HEIGHT).min().unwrap_or(0);

@@ -1,19 +1,28 @@
 //! An exponential and a logarithm with no branches or calls, so that loops over them vectorise.
 //!
 //! `exp(-x) = 2^k exp(r)`, for the whole k that leaves `|r| <= ln(2) / 2`, where Taylor's series
-//! reaches double precision in 13 terms. `ln(1 + x) = 2 atanh(s)` with `s = x / (2 + x)`, whose
-//! series in `s^2 <= 1 / 9` takes 16.
+//! reaches double precision in 13 terms. `ln(z) = 2 atanh(s)` with `s = (z - 1) / (z + 1)`, whose
+//! series takes under 12 once z, or half of it, is within a factor of `sqrt(2)` of 1.
 
-use std::f64::consts::{LN_2, LOG2_E};
+use std::f64::consts::{LN_2, LOG2_E, SQRT_2};
 
 /// Beyond this the result is 0, which keeps slow subnormal numbers out of later products.
 const LARGEST: f64 = 600.0;
 /// Adding this rounds to a whole number, and leaves its biased exponent in the lowest bits.
 const ROUNDER: f64 = (3u64 << 51) as f64 + 1023.0;
-const SERIES: [f64; 13] = {
-    let (mut series, mut power) = ([1.0; 13], 1);
+/// After its first term.
+const EXP_SERIES: [f64; 12] = {
+    let (mut series, mut power) = ([1.0; 12], 1);
     while power < series.len() {
-        series[power] = series[power - 1] / power as f64;
+        series[power] = series[power - 1] / (power + 1) as f64;
+        power += 1;
+    }
+    series
+};
+const ATANH_SERIES: [f64; 12] = {
+    let (mut series, mut power) = ([2.0; 12], 1);
+    while power < series.len() {
+        series[power] /= (2 * power + 1) as f64;
         power += 1;
     }
     series
@@ -24,28 +33,28 @@ const SERIES: [f64; 13] = {
 pub fn decay(x: f64) -> f64 {
     let rounded = ROUNDER - x * LOG2_E;
     let rest = (ROUNDER - rounded) * LN_2 - x;
-    // The odd and even powers are two chains that run side by side.
-    let (square, mut even, mut odd) = (rest * rest, SERIES[12], 0.0);
-    for pair in (0..6).rev() {
-        even = even * square + SERIES[2 * pair];
-        odd = odd * square + SERIES[2 * pair + 1];
-    }
-    let value = (even + odd * rest) * f64::from_bits(rounded.to_bits() << 52);
+    let value =
+        (1.0 + rest * polynomial(EXP_SERIES, rest)) * f64::from_bits(rounded.to_bits() << 52);
     if x < LARGEST { value } else { 0.0 }
 }
 
 /// `ln(1 + x)`, for x from 0 to 1.
 #[inline(always)]
 pub fn ln_1p(x: f64) -> f64 {
-    let ratio = x / (2.0 + x);
+    let (base, log) = if x > SQRT_2 - 1.0 { (1.0, LN_2) } else { (0.0, 0.0) };
+    let ratio = (x - base) / (x + (2.0 + base));
     // Smaller ratios add nothing to the series, and their powers would be subnormal.
-    let square = ratio.max(1e-15).powi(2);
-    let (fourth, mut even, mut odd) = (square * square, 0.0, 0.0);
-    for pair in (0..8).rev() {
-        even = even * fourth + 2.0 / f64::from(4 * pair + 1);
-        odd = odd * fourth + 2.0 / f64::from(4 * pair + 3);
-    }
-    ratio * (even + odd * square)
+    log + ratio * polynomial(ATANH_SERIES, (ratio * ratio).max(1e-24))
+}
+
+/// By Estrin's scheme, whose chains are short enough for the processor to overlap several rows.
+#[inline(always)]
+fn polynomial([a, b, c, d, e, f, g, h, i, j, k, l]: [f64; 12], x: f64) -> f64 {
+    let (square, fourth) = (x * x, (x * x) * (x * x));
+    let low = (a + b * x) + (c + d * x) * square;
+    let middle = (e + f * x) + (g + h * x) * square;
+    let high = (i + j * x) + (k + l * x) * square;
+    (low + middle * fourth) + high * (fourth * fourth)
 }
 
 /// `ln(1 + exp(x))`

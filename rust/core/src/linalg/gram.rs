@@ -3,7 +3,7 @@
 
 use faer::MatRef;
 
-use super::panel::{HEIGHT, Strip, Triangle, combine, subtract_dots};
+use super::panel::{HEIGHT, Strip, Triangle, combine, multiply_both_ways, subtract_dots};
 use super::vectorised;
 use crate::Result;
 
@@ -42,13 +42,12 @@ impl Gram {
 
     /// `G @ vector`
     pub fn multiply(&self, vector: &[f64]) -> Vec<f64> {
-        let mut out = vector.to_vec();
+        let mut out = vec![0.0; vector.len()];
         for (index, panel) in self.0.panels.iter().enumerate() {
-            let start = index * HEIGHT;
-            let mut negated = Strip::default();
-            negated.add_scaled(-1.0, &Strip::load(&vector[start..]));
-            combine(panel, vector).store(&mut out[start..]);
-            subtract_dots(&mut out[..start], panel, &negated);
+            let (start, local) = (index * HEIGHT, Strip::load(&vector[index * HEIGHT..]));
+            let mut sum = multiply_both_ways(panel, vector, local, &mut out[..start]);
+            sum.add_scaled(1.0, &combine(&panel[start..], &vector[start..]));
+            sum.store(&mut out[start..]);
         }
         out
     }

@@ -8,6 +8,7 @@ mod gram;
 mod lanes;
 mod panel;
 mod pivoted;
+mod square;
 mod stored_scan;
 pub mod vector;
 
@@ -16,6 +17,7 @@ pub use gram::Gram;
 pub use lanes::{Lanes, Wide, already_vectorised, vectorised};
 pub(crate) use lanes::{arch, under, with_simd};
 pub use pivoted::pivoted_cholesky;
+pub use square::Square;
 pub use stored_scan::{ROWS_IN_STEP, SUMS_AT_ONCE, add_combinations, scan_columns, scan_rows};
 
 use faer::traits::ComplexField;

@@ -48,6 +48,16 @@ impl Strip {
         }
     }
 
+    #[inline(always)]
+    fn dot<S: Simd>(&self, simd: S, other: &Self) -> f64 {
+        let (own, other) = (S::as_simd_f64s(self.values()).0, S::as_simd_f64s(other.values()).0);
+        let mut sum = simd.mul_f64s(own[0], other[0]);
+        for k in 1..own.len() {
+            sum = simd.mul_add_e_f64s(own[k], other[k], sum);
+        }
+        simd.reduce_sum_f64s(sum)
+    }
+
     /// Applies a Givens rotation to the pair `(self, other)`.
     #[inline(always)]
     pub fn rotate(&mut self, other: &mut Self, (cosine, sine): (f64, f64)) {
@@ -77,20 +87,29 @@ pub fn combine(strips: &[Strip], vector: &[f64]) -> Strip {
 
 /// `out -= strips.T @ vector`
 pub fn subtract_dots(out: &mut [f64], strips: &[Strip], vector: &Strip) {
-    with_simd!(simd => subtract_dots_with(simd, out, strips, *vector));
+    let vector = *vector;
+    with_simd!(simd => for (out, strip) in out.iter_mut().zip(strips) {
+        *out -= strip.dot(simd, &vector);
+    });
 }
 
-#[inline(always)]
-fn subtract_dots_with<S: Simd>(simd: S, out: &mut [f64], strips: &[Strip], vector: Strip) {
-    let vector = S::as_simd_f64s(vector.values()).0;
-    for (out, strip) in out.iter_mut().zip(strips) {
-        let strip = S::as_simd_f64s(strip.values()).0;
-        let mut sum = simd.mul_f64s(strip[0], vector[0]);
-        for k in 1..vector.len() {
-            sum = simd.mul_add_e_f64s(strip[k], vector[k], sum);
+/// `out += strips.T @ local`, and in the same pass `strips @ vector`.
+pub fn multiply_both_ways(
+    strips: &[Strip],
+    vector: &[f64],
+    local: Strip,
+    out: &mut [f64],
+) -> Strip {
+    with_simd!(simd => {
+        let mut sum = Strip::default();
+        for ((strip, &scale), out) in strips.iter().zip(vector).zip(out) {
+            for k in 0..HEIGHT / 8 {
+                sum.0[k].add_fused(simd, Wide::splat(scale), strip.0[k]);
+            }
+            *out += strip.dot(simd, &local);
         }
-        *out -= simd.reduce_sum_f64s(sum);
-    }
+        sum
+    })
 }
 
 /// `outs[k] -= strips @ vectors[k]`, for at least the first `count`.
@@ -111,12 +130,15 @@ fn subtract_combinations_with<S: Simd>(
     [a, b, c, d, e, f]: [&[f64]; SOLVED_AT_ONCE],
     count: usize,
 ) {
-    if S::REGISTER_COUNT >= 32 && count > 3 {
-        return subtract_tiles(simd, outs, strips, [a, b, c, d, e, f]);
-    }
-    subtract_tiles(simd, outs, strips, [a, b, c]);
-    if count > 3 {
-        subtract_tiles(simd, &mut outs[3..], strips, [d, e, f]);
+    match count {
+        5.. if S::REGISTER_COUNT >= 32 => subtract_tiles(simd, outs, strips, [a, b, c, d, e, f]),
+        4 if S::REGISTER_COUNT >= 32 => subtract_tiles(simd, outs, strips, [a, b, c, d]),
+        _ => {
+            subtract_tiles(simd, outs, strips, [a, b, c]);
+            if count > 3 {
+                subtract_tiles(simd, &mut outs[3..], strips, [d, e, f]);
+            }
+        }
     }
 }
 

@@ -147,7 +147,9 @@ fn gathers_and_scatters_serve_each_lane() {
 #[test]
 fn the_stored_scans_in_both_precisions() {
     at_each_level_and_size(|width, rng| {
-        for (n_rows, n_vectors, power) in [(1, 1, 1), (8, 3, 2), (21, 9, 1), (21, 2, 2)] {
+        for (n_rows, n_vectors, power) in
+            [(1, 1, 1), (8, 3, 2), (21, 9, 1), (21, 2, 2), (19, 4, 1), (19, 11, 1)]
+        {
             let stride = width + rng.usize(..3);
             let single: Vec<f32> = (0..n_rows * stride).map(|_| rng.f32()).collect();
             let double: Vec<f64> = single.iter().map(|&value| value.into()).collect();
@@ -193,6 +195,63 @@ fn the_gram_matrix_multiplies_and_sweeps() {
         }
         assert_close(&swept, expected.clone());
         assert_close(&by_column, expected);
+    });
+}
+
+#[test]
+fn the_square_matrix_multiplies_several_vectors() {
+    at_each_level_and_size(|size, rng| {
+        let (columns, mut square) = (draw_columns(size, rng), Square::default());
+        square.follow(&gram_of(&columns[..size / 2], rng).1).unwrap();
+        let (plain, gram) = gram_of(&columns, rng);
+        square.follow(&gram).unwrap();
+        let count = rng.usize(1..14);
+        let [start, mut vectors] = [(); 2].map(|()| Mat::from_fn(size, count, |_, _| rng.f64()));
+        let mut window = square.remainder(size / 3..size, &start, &vectors);
+        square.update(&mut window, [((size / 2, count - 1), 0.7)].into_iter());
+        vectors[(size / 2, count - 1)] += 0.7;
+        for k in 0..count {
+            let expected =
+                |row: usize| start[(row, k)] - plain_dot(&plain[row], vectors.col_as_slice(k));
+            let actual = Vec::from_iter((size / 3..size).map(|row| window.get(row, k)));
+            assert_close(&actual, (size / 3..size).map(expected));
+        }
+    });
+}
+
+#[test]
+fn combinations_of_columns_for_several_sums() {
+    at_each_level_and_size(|size, rng| {
+        let length = size.next_multiple_of(ROWS_IN_STEP);
+        let (values, shifts) = (draw(5 * length, rng), draw(5, rng));
+        let columns = Vec::from_iter(values.chunks(length).zip(shifts));
+        let coefs = Vec::from_iter((0..5).map(|_| [(); SUMS_AT_ONCE].map(|()| rng.f64())));
+        let mut sums = vec![0.5; SUMS_AT_ONCE * length];
+        add_combinations(&columns, &coefs, &mut sums);
+        for (k, sums) in sums.chunks(length).enumerate() {
+            let part = |row: usize, j: usize| (columns[j].0[row] - columns[j].1) * coefs[j][k];
+            assert_close(
+                sums,
+                (0..length).map(|row| (0..5).fold(0.5, |sum, j| sum + part(row, j))),
+            );
+        }
+    });
+}
+
+#[test]
+fn forward_solves_give_the_entries_of_the_inverse() {
+    at_each_level_and_size(|size, rng| {
+        let (gram, mut factor) = (gram_of(&draw_columns(size, rng), rng).1, Cholesky::default());
+        factor.append(|i, j| gram.get(i, j), &Vec::from_iter(0..size)).unwrap();
+        let mut units = Vec::from_iter((0..size).map(|row| factor.unit(row)));
+        factor.forward(&mut units);
+        let mut inverse = vec![vec![f64::NAN; size]; size];
+        Rows::products(&units, 0, |i, j, product| {
+            (inverse[i][j], inverse[j][i]) = (product, product)
+        });
+        for (slot, column) in inverse.iter().enumerate() {
+            assert_close(&gram.multiply(column), (0..size).map(|k| f64::from(k == slot)));
+        }
     });
 }
 

@@ -137,11 +137,17 @@ impl Objective for Cox {
             let (square, [a, b, c]) = (weight / denominator / denominator, moments[time]);
             moments[time] = [a + square, b + share * square, c + share * share * square];
         });
+        let has_ties = moments.iter().any(|own| own[1] > 0.0);
         let (sets, risks, diagonal) = (Arc::clone(&self.sets), risks.of_rows, Arc::new(diagonal));
         let bound = Some(Arc::clone(&diagonal));
         let multiply = move |vector: &[f64], image: &mut [f64]| {
             update(image, [vector, &risks], |_, [value, risk]| value * risk);
-            let (mut shared, mut own) = (sets.at_risk(image), sets.at_events(|row| image[row]));
+            let (mut shared, mut own) = (sets.at_risk(image), Vec::new());
+            if has_ties {
+                own = sets.at_events(|row| image[row]);
+            } else {
+                shared.iter_mut().zip(&moments).for_each(|(all, own)| *all *= own[0]);
+            }
             for ((all, tied), [a, b, c]) in shared.iter_mut().zip(&mut own).zip(&moments) {
                 (*all, *tied) = (a * *all - b * *tied, b * *all - c * *tied);
             }

@@ -75,15 +75,15 @@ impl RiskSets {
         sums
     }
 
-    /// For each row, the sum of `shared` over the times at which it is at risk, less `own` at the
-    /// time of its event.
+    /// For each row, the sum of `shared` over the times at which it is at risk, less any `own` at
+    /// the time of its event.
     pub(super) fn over_times(&self, mut shared: Vec<f64>, own: &[f64], out: &mut [f64]) {
         self.strata.iter().for_each(|own| accumulate(shared[own.clone()].iter_mut()));
         out.iter_mut().zip(&self.exits).for_each(|(out, &exit)| *out = shared[exit as usize]);
         if self.has_late_entries {
             out.iter_mut().zip(&self.entries).for_each(|(out, &at)| *out -= shared[at as usize]);
         }
-        for &row in &self.events {
+        for &row in self.events.iter().take_while(|_| !own.is_empty()) {
             out[row as usize] -= own[self.exits[row as usize] as usize];
         }
     }

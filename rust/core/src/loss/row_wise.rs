@@ -5,9 +5,10 @@ use std::sync::Arc;
 use super::{Curvature, Link, Loss, Objective, Start};
 use crate::linalg::vector::{sum, update};
 use crate::linalg::vectorised;
-use crate::runtime::pieces;
+use crate::runtime::{pieces, spread};
 
 const ROWS_AT_ONCE: usize = 512;
+const ROWS_PER_TASK: usize = 1 << 14;
 /// Where a loss is straight, a row counts as having this share of the curvature that would take it
 /// to a residual of 0. Newton steps then stay finite even if no row is in the curved part.
 pub(super) const SECANT_SHARE: f64 = 0.02;
@@ -85,34 +86,54 @@ struct OnRows<L> {
     prepared: Vec<f64>,
 }
 
+impl<L: RowLoss> OnRows<L> {
+    /// [`Objective::evaluate`] on a few rows from `start` on, given their weights and residuals.
+    fn on_rows(
+        &self,
+        start: usize,
+        weights: &[f64],
+        predictor: &[f64],
+        residual: &mut [f64],
+    ) -> f64 {
+        let (loss, losses) = (self.loss, &mut [0.0; ROWS_AT_ONCE][..weights.len()]);
+        let [y, prepared, predictor] =
+            [&self.y, &self.prepared, predictor].map(|values| &values[start..][..weights.len()]);
+        let rows = y.iter().zip(prepared).zip(weights.iter().zip(predictor));
+        let rows = losses.iter_mut().zip(residual).zip(rows);
+        vectorised(
+            #[inline(always)]
+            move || {
+                for ((value, residual), ((&y, &prepared), (&weight, &predictor))) in rows {
+                    // A row with no weight may have a predictor at which the loss is infinite.
+                    let predictor = if weight > 0.0 { predictor } else { 0.0 };
+                    let own = loss.loss_and_residual(y, prepared, predictor);
+                    (*value, *residual) = (weight * own.0, weight * own.1);
+                }
+            },
+        );
+        sum(losses)
+    }
+}
+
 impl<L: RowLoss> Objective for OnRows<L> {
     fn evaluate(&self, weights: &[f64], predictor: &[f64], residual: &mut [f64]) -> f64 {
-        let (loss, mut losses, mut total) = (self.loss, [0.0; ROWS_AT_ONCE], 0.0);
-        let outputs = (0..residual.len()).step_by(weights.len().max(1));
-        let stretches = outputs.flat_map(|first| {
-            pieces(weights.len(), ROWS_AT_ONCE).map(move |rows| (first + rows.start, rows))
+        let outputs = residual.chunks_mut(weights.len().max(1)).enumerate();
+        let tasks = outputs.flat_map(|(output, own)| {
+            let rows = pieces(weights.len(), ROWS_PER_TASK).zip(own.chunks_mut(ROWS_PER_TASK));
+            rows.map(move |(rows, own)| (output * weights.len() + rows.start, &weights[rows], own))
         });
-        for (start, rows) in stretches {
-            let (losses, residual) = (&mut losses[..rows.len()], &mut residual[start..]);
-            let [y, prepared, predictor] =
-                [&self.y, &self.prepared, predictor].map(|values| &values[start..][..rows.len()]);
-            let weights = &weights[rows];
-            let rows = y.iter().zip(prepared).zip(weights.iter().zip(predictor));
-            let rows = losses.iter_mut().zip(residual).zip(rows);
-            vectorised(
-                #[inline(always)]
-                move || {
-                    for ((value, residual), ((&y, &prepared), (&weight, &predictor))) in rows {
-                        // A row with no weight may have a predictor at which the loss is infinite.
-                        let predictor = if weight > 0.0 { predictor } else { 0.0 };
-                        let own = loss.loss_and_residual(y, prepared, predictor);
-                        (*value, *residual) = (weight * own.0, weight * own.1);
-                    }
-                },
-            );
-            total += sum(losses);
-        }
-        total
+        let of_task = |(first, weights, residual): (usize, &[f64], &mut [f64])| {
+            let each = pieces(weights.len(), ROWS_AT_ONCE).map(|rows| {
+                self.on_rows(
+                    first + rows.start,
+                    &weights[rows.clone()],
+                    predictor,
+                    &mut residual[rows],
+                )
+            });
+            each.sum::<f64>()
+        };
+        spread(Vec::from_iter(tasks), of_task).into_iter().sum()
     }
 
     fn curvature(&self, weights: &Arc<Vec<f64>>, predictor: &[f64], floor: f64) -> Curvature {

@@ -183,7 +183,7 @@ impl<'a> Border<'a> {
             match border.get(j) {
                 None if i < n_leaving => self.reduced[slot] - self.gradient[slot],
                 None => product(column, 0) - self.gradient[slot],
-                Some(_) if i.min(j) < n_leaving => 0.0,
+                Some(_) if j < n_leaving || j > i => 0.0,
                 Some(&(other, own)) => {
                     self.gram.get(slot, other) * (1.0 + DAMPING * f64::from(i == j))
                         - product(column, own)

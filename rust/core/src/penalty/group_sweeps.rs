@@ -4,27 +4,23 @@
 
 use std::ops::Range;
 
-use faer::{Mat, MatRef};
+use faer::Mat;
 
 use super::outputs::Distinct;
 use super::separable::ENTRY_SHARE;
 use super::{Groups, Penalty, Point, Slots, Task, group};
 use crate::Result;
 use crate::linalg::vector::{add_scaled, dot};
-use crate::linalg::{ANDERSON_MEMORY, Gram, anderson_shares, subtract_product};
+use crate::linalg::{ANDERSON_MEMORY, Gram, Square, anderson_shares};
 use crate::runtime::checkpoint;
-use crate::runtime::memory::require;
 
-/// Groups get their gradients from one product until they have this many terms between them.
-const TERMS_AT_ONCE: usize = 32;
 /// Past this many slots, a matrix of all of them is too large to fall back on.
 const MOST_SLOTS: usize = 12_000;
 
 pub struct GroupSweeps<'a> {
     groups: &'a Groups,
     n_outputs: usize,
-    /// The shared matrix, with both its triangles.
-    gram: Mat<f64>,
+    gram: Square,
     /// The sweeps that have been made at the last alpha.
     spent: (f64, usize),
 }
@@ -38,7 +34,7 @@ struct Run {
 
 /// The quadratic model: a point, and the gradient there as terms by outputs.
 struct Model<'m> {
-    gram: MatRef<'m, f64>,
+    gram: &'m Square,
     distinct: &'m Distinct,
     slots: Slots<'m>,
     origin: Vec<f64>,
@@ -47,7 +43,7 @@ struct Model<'m> {
 
 impl<'a> GroupSweeps<'a> {
     pub fn new(groups: &'a Groups, n_outputs: usize) -> Self {
-        Self { groups, n_outputs, gram: Mat::new(), spent: (f64::NAN, 0) }
+        Self { groups, n_outputs, gram: Square::default(), spent: (f64::NAN, 0) }
     }
 
     /// As [`super::Minimiser::minimise`], or `None` once Newton steps would be quicker.
@@ -58,17 +54,21 @@ impl<'a> GroupSweeps<'a> {
         task: Task,
         (coefs, gradient): Point,
     ) -> Result<Option<usize>> {
-        let (size, slots) = (distinct.terms.len(), task.slots);
-        self.grow(shared, size)?;
+        let slots = task.slots;
+        self.gram.follow(shared)?;
         let model = Model {
-            gram: self.gram.as_ref(),
+            gram: &self.gram,
             distinct,
             slots,
             origin: coefs.to_vec(),
             gradient: distinct.spread(gradient, self.n_outputs),
         };
-        let runs: Vec<Run> =
-            self.groups.runs(slots.coordinates).into_iter().map(|run| model.run(run)).collect();
+        let runs: Vec<Run> = self
+            .groups
+            .runs(slots.coordinates)
+            .into_iter()
+            .map(|run| model.run(shared, run))
+            .collect();
         let first = gradient.to_vec();
         let objective = |coefs: &[f64], gradient: &[f64]| {
             let each = coefs.iter().zip(&model.origin).zip(gradient.iter().zip(&first));
@@ -98,34 +98,26 @@ impl<'a> GroupSweeps<'a> {
             let mut history = vec![coefs.to_vec()];
             for _ in 0..ANDERSON_MEMORY {
                 checkpoint()?;
-                model.sweep(&runs, coefs);
+                count += 1;
+                if model.sweep(&runs, coefs) <= task.goal {
+                    break;
+                }
                 history.push(coefs.to_vec());
             }
-            count += ANDERSON_MEMORY;
             gradient.copy_from_slice(&model.gradient_at(coefs));
-            proposal = extrapolated(&history, &runs, slots);
+            proposal = (history.len() > ANDERSON_MEMORY)
+                .then(|| extrapolated(&history, &runs, slots))
+                .flatten();
         }
-    }
-
-    fn grow(&mut self, shared: &Gram, size: usize) -> Result<()> {
-        if size > self.gram.nrows() {
-            let room = size + size / 2;
-            require(8 * room * room, "The working set's Gram matrix")?;
-            if self.gram.col_stride().unsigned_abs() < size {
-                self.gram.reserve(room, room);
-            }
-            self.gram.resize_with(size, size, |row, column| shared.get(row, column));
-        }
-        Ok(())
     }
 }
 
 impl Model<'_> {
-    fn run(&self, slots: Range<usize>) -> Run {
+    fn run(&self, shared: &Gram, slots: Range<usize>) -> Run {
         let mut own: Vec<usize> = self.distinct.places[slots.clone()].iter().map(|e| e.0).collect();
         own.sort_unstable();
         own.dedup();
-        let row_sum = |&row: &usize| own.iter().map(|&k| self.gram[(k, row)].abs()).sum::<f64>();
+        let row_sum = |&row: &usize| own.iter().map(|&k| shared.get(k, row).abs()).sum::<f64>();
         let step = own.iter().map(row_sum).fold(0.0, f64::max).recip();
         Run { slots, terms: own[0]..own[own.len() - 1] + 1, step }
     }
@@ -136,43 +128,30 @@ impl Model<'_> {
         self.distinct.spread(&changes, self.gradient.ncols())
     }
 
-    /// The gradient of some terms, as terms by outputs.
-    fn gradient_of(&self, terms: Range<usize>, changes: &Mat<f64>) -> Mat<f64> {
-        let mut own = self.gradient.subrows(terms.start, terms.len()).to_owned();
-        subtract_product(
-            own.as_mut(),
-            self.gram.subrows(terms.start, terms.len()),
-            changes.as_ref(),
-        );
-        own
-    }
-
     fn gradient_at(&self, coefs: &[f64]) -> Vec<f64> {
-        let all = self.gradient_of(0..self.gram.nrows(), &self.changes(coefs));
-        self.distinct.places.iter().map(|&place| all[place]).collect()
+        let all =
+            self.gram.remainder(0..self.gradient.nrows(), &self.gradient, &self.changes(coefs));
+        self.distinct.places.iter().map(|&(term, output)| all.get(term, output)).collect()
     }
 
-    fn sweep(&self, mut runs: &[Run], coefs: &mut [f64]) {
+    /// Returns about the worst violation that it met.
+    fn sweep(&self, mut runs: &[Run], coefs: &mut [f64]) -> f64 {
         let (mut changes, mut targets, mut own) = (self.changes(coefs), Vec::new(), Vec::new());
-        while let Some(Run { terms: leading, .. }) = runs.first() {
-            let terms = leading.start..leading.end.max(leading.start + TERMS_AT_ONCE);
-            let terms = terms.start..terms.end.min(self.gram.nrows());
-            let is_within =
-                |run: &&Run| run.terms.start >= terms.start && run.terms.end <= terms.end;
+        let mut worst = 0.0;
+        while let Some(leading) = runs.first() {
+            let mut gradient = self.gram.remainder(leading.terms.clone(), &self.gradient, &changes);
             let some;
-            (some, runs) = runs.split_at(runs.iter().take_while(is_within).count());
-            let mut gradient = self.gradient_of(terms.clone(), &changes);
+            (some, runs) =
+                runs.split_at(runs.iter().take_while(|run| gradient.holds(&run.terms)).count());
             for Run { slots, step, .. } in some {
                 let (places, old) =
                     (&self.distinct.places[slots.clone()], &mut coefs[slots.clone()]);
-                let members = &self.slots.coordinates[slots.clone()];
+                let (members, allowed) =
+                    (&self.slots.coordinates[slots.clone()], &self.slots.tolerances[slots.clone()]);
                 own.clear();
-                own.extend(
-                    places.iter().map(|&(term, output)| gradient[(term - terms.start, output)]),
-                );
+                own.extend(places.iter().map(|&(term, output)| gradient.get(term, output)));
                 if old.iter().all(|&coef| coef == 0.0) {
-                    let misses = group::misses(members, self.slots.alpha, old, &own);
-                    let mut each = misses.zip(&self.slots.tolerances[slots.clone()]);
+                    let mut each = group::misses(members, self.slots.alpha, old, &own).zip(allowed);
                     if each.all(|(miss, allowed)| miss <= ENTRY_SHARE * allowed) {
                         continue;
                     }
@@ -180,14 +159,20 @@ impl Model<'_> {
                 targets.clear();
                 targets.extend(old.iter().zip(&own).map(|(coef, own)| coef + step * own));
                 group::shrink(members, step * self.slots.alpha, &mut targets);
-                for ((coef, &new), &(term, output)) in old.iter_mut().zip(&targets).zip(places) {
-                    let column = self.gram.col(term).try_as_col_major().map(|own| own.as_slice());
-                    let column = &column.unwrap_or_default()[terms.clone()];
-                    add_scaled(gradient.col_as_slice_mut(output), *coef - new, column);
-                    changes[(term, output)] += new - std::mem::replace(coef, new);
+                for (((coef, target), &place), allowed) in
+                    old.iter_mut().zip(&mut targets).zip(places).zip(allowed)
+                {
+                    *target -= std::mem::replace(coef, *target);
+                    changes[place] += *target;
+                    if target.abs() > worst * step * allowed {
+                        worst = target.abs() / (step * allowed);
+                    }
                 }
+                self.gram
+                    .update(&mut gradient, places.iter().copied().zip(targets.iter().copied()));
             }
         }
+        worst
     }
 }
 

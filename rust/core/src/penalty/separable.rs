@@ -23,8 +23,6 @@ pub(super) const ENTRY_SHARE: f64 = 0.25;
 const FACE_SHARE: f64 = 0.2;
 /// Below this share of the tolerance, two ways to write one fit cost the same.
 const LEVEL_SHARE: f64 = 1e-6;
-/// With more slots than this, a Newton step costs less than the trades that it avoids.
-const COSTLY_TRADES: usize = 500;
 /// A smaller factor stays in cache, where passes over it cost less than a border.
 const LARGE_FACE: usize = 200;
 const STEPS_PER_FACE: usize = 25;
@@ -62,15 +60,7 @@ impl Penalty for Shape {
 
     fn minimiser(&self) -> Box<dyn Minimiser> {
         let (factor, ridges, start, stale_steps) = Default::default();
-        Box::new(Newton {
-            shape: *self,
-            factor,
-            ridges,
-            stale_steps,
-            has_met_saddle: false,
-            has_traded: false,
-            start,
-        })
+        Box::new(Newton { shape: *self, factor, ridges, stale_steps, has_met_saddle: false, start })
     }
 }
 
@@ -134,8 +124,6 @@ struct Newton {
     stale_steps: usize,
     /// Whether a face has had no factor with the penalty's negative curvature in it.
     has_met_saddle: bool,
-    /// Whether some terms have been found to depend on others.
-    has_traded: bool,
     /// The coefficients when this minimisation began.
     start: Vec<f64>,
 }
@@ -151,16 +139,30 @@ impl Minimiser for Newton {
                 return Ok(iterations);
             }
         }
-        if self.has_traded && self.shape.is_convex() && coefs.len() > COSTLY_TRADES {
+        let steps = |done: usize| STEPS_PER_FACE.min(budget.saturating_sub(done));
+        if self.shape.is_convex() {
             // Off the face's minimum, a sweep would let in terms that only repeat its members.
-            iterations += self.solve_face(gram, model, (coefs, gradient), goal, 1)?;
+            iterations += self.solve_face(
+                gram,
+                model,
+                (coefs, gradient),
+                FACE_SHARE * goal,
+                steps(iterations),
+            )?;
+            if iterations > 0 && model.violation(coefs, gradient) <= 0.5 * goal {
+                return Ok(iterations);
+            }
         }
         loop {
             self.sweep(gram, model, (coefs, gradient), ENTRY_SHARE * (2.0 * goal).min(1.0));
             iterations += 1;
-            let steps = STEPS_PER_FACE.min(budget.saturating_sub(iterations));
-            iterations +=
-                self.solve_face(gram, model, (coefs, gradient), FACE_SHARE * goal, steps)?;
+            iterations += self.solve_face(
+                gram,
+                model,
+                (coefs, gradient),
+                FACE_SHARE * goal,
+                steps(iterations),
+            )?;
             if iterations >= budget || model.violation(coefs, gradient) <= 0.5 * goal {
                 return Ok(iterations);
             }
@@ -187,6 +189,9 @@ impl Newton {
             let dependent =
                 self.factor.append_solved(|a, b| gram.get(a, b), &step.entrants, &step.rows)?;
             dependent.iter().for_each(|&slot| self.ridges[slot] = None);
+            if !dependent.is_empty() {
+                self.update_factor(gram, model, (coefs, gradient))?;
+            }
         }
         Ok(rounds)
     }
@@ -272,7 +277,6 @@ impl Newton {
         }
         while !dependent.is_empty() {
             let (mut has_dropped, mut waiting) = (false, Vec::new());
-            self.has_traded = true;
             while let Some(slot) = dependent.pop() {
                 if !model.is_free(slot, coefs[slot]) {
                     continue;

@@ -190,6 +190,14 @@ pub fn map<I: Send, T: Send>(
     }
 }
 
+/// The same for short tasks that cannot fail.
+pub fn spread<I: Send, T: Send>(items: Vec<I>, task: impl Fn(I) -> T + Send + Sync) -> Vec<T> {
+    match items.len() > 1 && rayon::current_thread_index().is_some() {
+        true => items.into_par_iter().with_max_len(1).map(task).collect(),
+        false => items.into_iter().map(task).collect(),
+    }
+}
+
 /// `0..length` in consecutive pieces of `size`.
 pub fn pieces(length: usize, size: usize) -> impl Iterator<Item = Range<usize>> + Clone {
     let size = size.max(1);

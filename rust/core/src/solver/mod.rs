@@ -10,6 +10,7 @@ mod path;
 mod refit;
 mod root;
 mod spectral;
+mod twins;
 mod working_set;
 
 pub use null_model::Separation;

@@ -136,10 +136,11 @@ impl<D: Data> WorkingSet<'_, D> {
         let (at, scale) = (at.get_or_insert_with(|| data.curvature()), *scale);
         if matrix.size() < self.coefs.len() {
             data.extend(matrix, at).await?;
+            self.discourage_twins(data);
         }
         if self.penalty.penalty.shape().enters_by_jumps() && !data.standardisation().is_quadratic {
             let slots = self.coordinates.iter_mut().enumerate();
-            slots.for_each(|(slot, own)| own.curvature = matrix.get(slot, slot));
+            slots.for_each(|(slot, own)| own.curvature = self.hessian.matrix.get(slot, slot));
         }
         // Scaling the Hessian is the same as dividing the gradient and a convex penalty's alpha.
         let (mut coefs, mut gradient) = (self.coefs.clone(), self.gradient.clone());

@@ -29,6 +29,8 @@ pub struct WorkingSet<'a, D: Data> {
     pub may_be_rough: bool,
     pub will_be_rough: bool,
     pub is_rough: bool,
+    /// The slots that have been searched for twins.
+    pub n_compared: usize,
     /// That of the next gradient step, and how many were affordable when they last failed.
     pub step_length: f64,
     pub failed_steps: usize,
@@ -54,6 +56,7 @@ impl<'a, D: Data> WorkingSet<'a, D> {
             may_be_rough: false,
             will_be_rough: false,
             is_rough: false,
+            n_compared: 0,
             step_length: 1.0,
             failed_steps: 0,
             hessian: Hessian::default(),

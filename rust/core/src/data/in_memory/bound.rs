@@ -6,7 +6,7 @@
 
 use std::collections::VecDeque;
 
-use crate::linalg::vector::{add_scaled, dot};
+use crate::linalg::vector::{dot, update};
 use crate::linalg::{solve_small, vectorised};
 
 const ANCHORS: usize = 4;
@@ -67,14 +67,15 @@ impl Bound {
         }
         (0..ANCHORS).for_each(|i| matrix[i][i] += f64::MIN_POSITIVE);
         let shares = solve_small(matrix, right).map(|share| share as f32);
-        let mut error = 0.0;
-        for (anchor, share) in self.anchors.iter().zip(shares.map(f64::from)) {
-            add_scaled(&mut remainder, -share, &anchor.residual);
-            error += share.abs() * anchor.error;
-        }
-        let gradient =
-            |k: usize| &self.anchors[k.min(self.anchors.len() - 1)].gradient[..out.len()];
-        let [a, b, c, d] = std::array::from_fn(gradient);
+        let weights = shares.map(f64::from);
+        let error: f64 =
+            self.anchors.iter().zip(weights).map(|(own, share)| share.abs() * own.error).sum();
+        let anchor = |k: usize| &self.anchors[k.min(self.anchors.len() - 1)];
+        let residuals = std::array::from_fn(|k| &anchor(k).residual[..]);
+        update(&mut remainder, residuals, move |rest, [a, b, c, d]| {
+            rest - ((weights[0] * a + weights[1] * b) + (weights[2] * c + weights[3] * d))
+        });
+        let [a, b, c, d] = std::array::from_fn(|k| &anchor(k).gradient[..out.len()]);
         vectorised(
             #[inline(always)]
             move || {

@@ -13,7 +13,7 @@ use passes::{Passes, Work};
 use rough::{RIDGE, Rough};
 use sweeps::{Descent, Slot};
 
-use super::screen::Screen;
+use super::screen::{LIKELY_SHARE, Screen};
 use super::{
     Check, Data, Measured, Pass, Scales, Source, Standardisation, Survey, Trial, Weighting,
 };
@@ -297,19 +297,38 @@ impl Data for InMemory<'_> {
         Ok(measured)
     }
 
+    fn are_twins(&self, slots: [usize; 2]) -> bool {
+        let weights = &self.weighting.weights;
+        let [mut first, second] = slots.map(|slot| {
+            let mut values = vec![0.0; weights.len()];
+            self.columns.get(slot).fill(&mut values);
+            update(&mut values, [weights], |z, [weight]| z * weight.sqrt() * self.scales[slot]);
+            values
+        });
+        let sign = dot(&first, &second).signum();
+        add_scaled(&mut first, -sign, &second);
+        let outputs = slots.map(|slot| self.terms[slot] / self.block.design.n_terms());
+        outputs[0] == outputs[1] && dot(&first, &first).sqrt() < super::TWINS_GAP
+    }
+
     fn gradients_per_newton_step(&self, is_costly: bool) -> usize {
         self.work.gradients_per_newton_step(self.residual.len(), is_costly)
     }
 
     async fn admit(&mut self, terms: &[usize]) -> Result<Vec<f64>> {
         let (first, design, weighting) = (self.terms.len(), self.block.design, &self.weighting);
-        let own = terms.iter().filter(|&&term| term < self.standardisation.inverse_scales.len());
+        let n_coefs = self.standardisation.inverse_scales.len();
+        let own = terms.iter().filter(|&&term| term < n_coefs);
         design.require_columns(&own.map(|term| term % design.n_terms()).collect::<Vec<_>>())?;
-        for &term in terms {
-            self.columns.push(term, |column| match weighting.has_intercept {
-                true => Centred::on_mean(column, &weighting.weights),
-                false => Centred { column, centre: 0.0 },
-            });
+        let centre = |&term: &usize| match weighting.has_intercept && term < n_coefs {
+            true => design.column(term % design.n_terms()).mean(&weighting.weights),
+            false => 0.0,
+        };
+        let size = runtime::task_size(4 * design.n_rows());
+        let centres =
+            runtime::map(terms.chunks(size), |some| Ok(Vec::from_iter(some.iter().map(centre))))?;
+        for (&term, centre) in terms.iter().zip(centres.concat()) {
+            self.columns.push(term, |column| Centred { column, centre });
             let column = self.columns.get(self.centres.len());
             self.work.add(column);
             if let Some((distinct, columns)) = &mut self.shared
@@ -362,15 +381,13 @@ impl Data for InMemory<'_> {
 
     async fn gradient(&mut self) -> Result<Vec<f64>> {
         if !self.is_swept {
-            let rough = self.is_rough.then(|| self.rough.gradient(&self.residual, &self.scales));
-            let gradient = match rough.transpose()?.flatten() {
-                Some(gradient) => gradient,
-                None => {
-                    let mut gradient = self.columns.dots(0, &self.residual)?;
-                    multiply(&mut gradient, &self.scales);
-                    gradient
-                }
-            };
+            if self.is_rough
+                && let Some(gradient) = self.rough.gradient(&self.residual, &self.scales)?
+            {
+                return Ok(gradient);
+            }
+            let mut gradient = self.columns.dots(0, &self.residual)?;
+            multiply(&mut gradient, &self.scales);
             if self.rough.columns.size() > 0 {
                 self.rough.known = Some((self.residual.clone(), gradient.clone()));
             }
@@ -489,7 +506,7 @@ impl Data for InMemory<'_> {
     }
 
     fn likely(&self, penalty: &TermPenalty, alpha: f64, limit: usize) -> Vec<usize> {
-        self.screen.likely(penalty, alpha, limit)
+        self.screen.likely(penalty, alpha, LIKELY_SHARE, limit)
     }
 
     async fn check(

@@ -6,7 +6,8 @@
 use crate::Result;
 use crate::block::Columns;
 use crate::design::{Column, Design};
-use crate::linalg::vector::{add_scaled, multiply};
+use crate::linalg::vector::{add_scaled, multiply, update};
+use crate::runtime::{pieces, spread, task_size};
 
 /// Smaller working sets stay in cache anyway, and larger ones would take too much memory.
 const CELLS: std::ops::Range<usize> = 1 << 16..1 << 26;
@@ -47,11 +48,16 @@ impl<'a> Rough<'a> {
         if n_dense < 8 || !CELLS.contains(&(n_dense * design.n_rows())) {
             return false;
         }
-        for slot in new {
-            let (number, own) = (slots.0[slot], exact.get(slot));
-            let copy = || design.rough(number % design.n_terms(), own, slots.1[slot].recip());
-            self.columns
-                .push(number, |_| is_dense(slot).then(copy).flatten().unwrap_or(own.clone()));
+        let copy = |slot: usize| {
+            let (term, own) = (slots.0[slot] % design.n_terms().max(1), exact.get(slot));
+            let copy = is_dense(slot).then(|| design.rough(term, own, slots.1[slot].recip()));
+            copy.flatten().unwrap_or_else(|| own.clone())
+        };
+        let tasks = pieces(new.len(), task_size(4 * design.n_rows())).collect();
+        let copies =
+            spread(tasks, |some| Vec::from_iter(some.map(|place| copy(new.start + place))));
+        for (slot, copy) in new.zip(copies.into_iter().flatten()) {
+            self.columns.push(slots.0[slot], |_| copy);
         }
         self.n_dense = n_dense;
         true
@@ -59,24 +65,22 @@ impl<'a> Rough<'a> {
 
     /// Moves the linear predictor from the present point to `coefs`.
     pub fn shift(&self, coefs: &[f64], scales: &[f64], predictor: &mut [f64]) -> Result<()> {
-        let (mut changes, mut added) = (coefs.to_vec(), vec![0.0; predictor.len()]);
+        let mut changes = coefs.to_vec();
         add_scaled(&mut changes[..self.coefs.len()], -1.0, &self.coefs);
         multiply(&mut changes, scales);
-        self.columns.combine(&changes, &mut added)?;
-        add_scaled(predictor, 1.0, &added);
-        Ok(())
+        self.columns.add_combination(&changes, predictor)
     }
 
-    /// The gradient at `residual`, unless none is known for all slots.
+    /// The gradient at `residual`, which is then the known one, unless none is known for all slots.
     pub fn gradient(&mut self, residual: &[f64], scales: &[f64]) -> Result<Option<Vec<f64>>> {
-        let Some((mut change, known)) = self.known.take().filter(|own| own.1.len() == scales.len())
+        let Some((known, gradient)) = self.known.as_mut().filter(|own| own.1.len() == scales.len())
         else {
             return Ok(None);
         };
-        add_scaled(&mut change, -1.0, residual);
-        let mut gradient = self.columns.dots(0, &change)?;
-        let each = gradient.iter_mut().zip(scales).zip(known);
-        each.for_each(|((fall, scale), known)| *fall = known - *fall * scale);
-        Ok(Some(gradient))
+        add_scaled(known, -1.0, residual);
+        let falls = self.columns.dots(0, known)?;
+        update(gradient, [&falls, scales], |known, [fall, scale]| known - fall * scale);
+        known.copy_from_slice(residual);
+        Ok(Some(gradient.clone()))
     }
 }
