@@ -58,18 +58,37 @@ def kernels():
         report(f"Stored scan {name}", partial(linear(X).scan, [vector]), X.nbytes, peak, "GB/s")
 
 
+def one_alpha(job, place: int):
+    """The job's estimator at one alpha of its grid."""
+    alpha = job.alpha_grid()[place]
+    return job, riata_estimator(job, job.folds, [alpha]).set_params(alpha=alpha)
+
+
 def threads():
+    """With one thread's time at 1, two take `serial + (1 - serial) / 2`, by Amdahl's law."""
     job = workloads.HEADLINE["expansion-large"](rng)
-    alphas = job.alpha_grid()
-    models = {
-        "10 folds": riata_estimator(job, job.folds, alphas),
-        "2 folds": riata_estimator(job, job.folds % 2, alphas),
-        "one alpha": Lasso(alphas[-1], basis=basis.polynomial(2)),
+    alphas, pairs = job.alpha_grid(), basis.polynomial(2)
+    larger = workloads.expansion(rng, 20_000, 400, noise=0.1, rho=0.0, k=2)
+    fits = {
+        "expansion-large, 10 folds": (job, riata_estimator(job, job.folds, alphas)),
+        "expansion-large, one alpha": (job, Lasso(alphas[-1], basis=pairs)),
+        "20,000 x 80,600 pairs, one alpha": (larger, Lasso(alphas[-1], basis=pairs)),
+        "20,000 x 80,600 pairs, plug-in": (larger, Lasso("plugin", basis=pairs)),
+        "dense-tall, one alpha": one_alpha(workloads.HEADLINE["dense-tall"](rng), 50),
+        "expansion-mid, one alpha": one_alpha(workloads.HEADLINE["expansion-mid"](rng), -1),
+        "20,000 x 5,000 logistic, one alpha": one_alpha(workloads.logistic(rng, 20_000, 5000), 80),
     }
-    print_header("<Fit of expansion-large", "One thread, s", "Two, s", "Gain")
-    for name, model in models.items():
-        one, two = (timed(partial(model.set_params(n_jobs=n).fit, job.X, job.y))[0] for n in (1, 2))
-        print_row(name, f"{one:.3f}", f"{two:.3f}", f"{one / two:.2f}x")
+    print_header("<Fit", "One thread, s", "Two, s", "Gain", "Serial share", "Gain on 16, at most")
+    for name, (job, model) in fits.items():
+        # In turns, so that both meet the same spells of a shared machine.
+        runs = [
+            [timed(partial(model.set_params(n_jobs=n).fit, job.X, job.y), 0.3)[0] for n in (1, 2)]
+            for _ in range(4)
+        ]
+        one, two = np.min(runs, axis=0)
+        serial = max(2 * two / one - 1, 0)
+        gains = f"{one / two:.2f}x", f"{serial:.0%}", f"{1 / (serial + (1 - serial) / 16):.1f}x"
+        print_row(name, f"{one:.3f}", f"{two:.3f}", *gains)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 //! The ranges within which terms are held when predicting.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Centred, Column, Design};
@@ -72,8 +74,18 @@ impl Design<'_> {
     /// The range of each term over the rows that have weight. A line within a group gets the range
     /// that it would have if any row could be in that group.
     pub fn ranges(&self, terms: &[usize], weights: &[f64]) -> Result<Vec<Limits>> {
+        let subject = |&term: &usize| match (self.growth(term), self.numbers_in(term).next()) {
+            (Growth::Straight, Some(number)) if self.atoms_of(term).len() > 1 => {
+                Subject::Line(number)
+            }
+            (Growth::Indicator, _) => Subject::Indicator,
+            _ => Subject::Term(term),
+        };
+        // The lines of all groups share one range.
+        let subjects = Vec::from_iter(terms.iter().map(subject));
+        let distinct = Vec::from_iter(BTreeSet::from_iter(subjects.iter().copied()));
         let n_weighted = weights.iter().filter(|&&weight| weight > 0.0).count();
-        let parts = runtime::map(terms.chunks(task_size(self.n_rows()).max(16)), |terms| {
+        let parts = runtime::map(distinct.chunks(task_size(self.n_rows()).max(16)), |some| {
             let mut buffer = Vec::new();
             let mut range = |column: Column| match column {
                 Column::Sparse { rows, values } => {
@@ -88,15 +100,26 @@ impl Design<'_> {
                     Limits::of(&buffer, weights)
                 }
             };
-            let of_term = |&term: &usize| match (self.growth(term), self.numbers_in(term).next()) {
-                (Growth::Straight, Some(number)) if self.atoms_of(term).len() > 1 => {
-                    range(self.atoms.column(number)).including(0.0)
-                }
-                (Growth::Indicator, _) => Limits::NONE,
-                _ => range(self.column(term)),
+            let of_subject = |subject: &Subject| match *subject {
+                Subject::Line(number) => range(self.atoms.column(number)).including(0.0),
+                Subject::Indicator => Limits::NONE,
+                Subject::Term(term) => range(self.column(term)),
             };
-            Ok(terms.iter().map(of_term).collect::<Vec<_>>())
+            Ok(Vec::from_iter(some.iter().map(of_subject)))
         })?;
-        Ok(parts.concat())
+        let ranges = parts.concat();
+        Ok(subjects
+            .iter()
+            .map(|own| ranges[distinct.partition_point(|other| other < own)])
+            .collect())
     }
+}
+
+/// What decides the range of a term.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Subject {
+    Indicator,
+    /// One atom, within some group.
+    Line(u32),
+    Term(usize),
 }

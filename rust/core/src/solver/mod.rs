@@ -4,6 +4,7 @@
 //! Hastie and Tibshirani, 2010). Each working set is solved by proximal Newton steps (Lee, Sun and
 //! Saunders, 2014), and each solution is then checked against all other terms.
 
+mod confirm;
 mod newton;
 mod null_model;
 mod path;

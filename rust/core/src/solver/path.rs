@@ -5,7 +5,7 @@ use super::root::RootSearch;
 use super::working_set::WorkingSet;
 use super::{Separation, Settings, null_model};
 use crate::data::{Data, Solution, Trial};
-use crate::penalty::{Coordinate, Penalty, Slots, TermOptions, Ties, Tolerance};
+use crate::penalty::{Coordinate, Penalty, TermOptions, Tolerance};
 use crate::{Result, runtime};
 
 /// A longer step in alpha is broken up by warm starts. The path defines a non-convex fit, so it is
@@ -29,6 +29,7 @@ pub struct Path<'a, D: Data> {
     null: Option<Trial>,
     /// Terms that are to join the working set before the next alpha.
     entrants: Vec<usize>,
+    /// The term whose gradient is held to the least tolerance.
     strictest: Option<Coordinate>,
     root: Option<RootSearch>,
     refit: Option<Refit<'a, D>>,
@@ -116,7 +117,7 @@ impl<'a, D: Data> Path<'a, D> {
     /// If single precision has misled it, the path goes back and does without.
     async fn follow_and_confirm(&mut self, alphas: &[f64]) -> Result<Vec<Trial>> {
         let mut trials = self.follow(alphas).await?;
-        if !self.confirm(&mut trials).await? {
+        if !self.set.confirm(&mut self.data, &mut trials, self.strictest).await? {
             self.set.may_be_rough = false;
             self.return_to(trials.swap_remove(0)).await?;
             trials = self.follow(alphas).await?;
@@ -170,48 +171,6 @@ impl<'a, D: Data> Path<'a, D> {
             }
         }
         Ok(accepted)
-    }
-
-    /// Gives the rough trials, which so far have only the violation of the terms outside the
-    /// working set, their exact losses and violations. Returns whether all of those are solutions.
-    async fn confirm(&mut self, trials: &mut [Trial]) -> Result<bool> {
-        let is_present = trials.last().is_some_and(|own| own.is_rough);
-        let mut rough: Vec<&mut Trial> = trials.iter_mut().filter(|own| own.is_rough).collect();
-        if rough.is_empty() {
-            return Ok(true);
-        }
-        let measured =
-            self.data.measure(&Vec::from_iter(rough.iter().map(|own| &own.coefs[..])))?;
-        let (set, mut is_solved) = (&mut self.set, true);
-        let reach = match set.penalty.penalty.ties() {
-            Ties::Groups(groups) => {
-                groups.all().iter().map(Vec::len).max().unwrap_or(0).isqrt() + 2
-            }
-            _ => 1,
-        };
-        for (trial, measured) in rough.iter_mut().zip(measured) {
-            let (alpha, coordinates) = (trial.alpha, &set.coordinates);
-            let allowed = |own: &Coordinate| set.penalty.allowed(own, alpha);
-            let slots = Slots {
-                alpha,
-                coordinates,
-                tolerances: &Vec::from_iter(coordinates.iter().map(allowed)),
-            };
-            trial.coefs.resize(coordinates.len(), 0.0);
-            let inside = set.penalty.penalty.violation(slots, &trial.coefs, &measured.gradient);
-            let margin =
-                self.strictest.iter().map(|own| reach as f64 * measured.drift / allowed(own));
-            trial.violation = inside.max(trial.violation + margin.sum::<f64>());
-            is_solved &= trial.violation <= 1.0 && measured.loss.is_finite();
-            (trial.loss, trial.is_rough) = (measured.loss, false);
-            if is_present {
-                (set.loss, set.gradient, set.is_rough) = (measured.loss, measured.gradient, false);
-            }
-        }
-        if !is_present {
-            set.move_to(&mut self.data, set.coefs.clone()).await?;
-        }
-        Ok(is_solved)
     }
 
     /// Every alpha to solve, and whether it is one of `alphas`. Warm starts are spaced up from the

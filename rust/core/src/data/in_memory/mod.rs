@@ -1,6 +1,8 @@
 //! A sample whose rows are in memory, where it can keep its columns and its residual.
 
 mod bound;
+mod checks;
+mod descent;
 mod lane_data;
 mod passes;
 mod rough;
@@ -11,18 +13,17 @@ use std::sync::Arc;
 use bound::Bound;
 use passes::{Passes, Work};
 use rough::{RIDGE, Rough};
-use sweeps::{Descent, Slot};
 
 use super::screen::{LIKELY_SHARE, Screen};
 use super::{
     Check, Data, Measured, Pass, Scales, Source, Standardisation, Survey, Trial, Weighting,
 };
 use crate::block::{Block, Columns};
-use crate::design::{Centred, ROUGH_ERROR, dots};
+use crate::design::{Centred, ROUGH_ERROR};
 use crate::linalg::vector::{add_scaled, dot, multiply, sum, update};
 use crate::linalg::{Gram, Lanes, Wide};
 use crate::loss::{Curvature, Objective};
-use crate::penalty::{Distinct, Shape, Task, TermPenalty, settle};
+use crate::penalty::{Distinct, Shape, Task, TermPenalty};
 use crate::runtime::memory::{expect_scratch, require};
 use crate::{Result, runtime};
 
@@ -170,76 +171,6 @@ impl<'a> InMemory<'a> {
             rough_error: is_rough.then_some(ROUGH_ERROR * scales.largest_size),
         })
     }
-
-    /// The residual, made to sum to 0 if there is an intercept. Terms then need no exact centres.
-    fn balanced_residual(&self) -> Vec<f64> {
-        let mut residual = self.residual.clone();
-        for own in residual
-            .chunks_mut(self.block.n_rows())
-            .filter(|_| self.standardisation.fits_intercepts)
-        {
-            add_scaled(own, -sum(own), &self.weighting.weights);
-        }
-        residual
-    }
-
-    /// The gradient of all terms, and whether it came from a rough scan.
-    async fn scan(&self, residual: &[f64], may_be_rough: bool) -> (Vec<f64>, bool) {
-        let (mut sums, is_rough) =
-            self.passes.scan(self.seat, residual.to_vec(), may_be_rough).await;
-        let design = self.block.design;
-        if !self.weighting.has_intercept {
-            for (sums, own) in
-                sums.chunks_mut(design.n_terms().max(1)).zip(residual.chunks(design.n_rows()))
-            {
-                add_scaled(sums, sum(own), design.shifts());
-            }
-        }
-        multiply(&mut sums, &self.standardisation.inverse_scales);
-        (sums, is_rough)
-    }
-
-    /// Tells the bounds of the scan that the screen has just observed. Returns its error.
-    fn anchor(&mut self, residual: &[f64], error: f64) -> f64 {
-        let (n_rows, n_terms) = (self.block.n_rows(), self.block.design.n_terms().max(1));
-        let outputs = residual.chunks(n_rows).zip(self.screen.gradient.chunks(n_terms));
-        let add =
-            |(bound, (residual, gradient)): (&mut Bound, _)| bound.add(residual, gradient, error);
-        self.bounds.iter_mut().zip(outputs).map(add).fold(0.0, f64::max)
-    }
-
-    /// Gives the screen an estimate of the gradient, and returns how far off it may be.
-    fn estimate(&mut self, residual: &[f64]) -> f64 {
-        let (n_rows, n_terms) = (self.block.n_rows(), self.block.design.n_terms().max(1));
-        let outputs = residual.chunks(n_rows).zip(self.screen.gradient.chunks_mut(n_terms));
-        let estimate =
-            |(bound, (residual, gradient)): (&Bound, _)| bound.estimate(residual, gradient);
-        self.bounds.iter().zip(outputs).map(estimate).fold(0.0, f64::max)
-    }
-}
-
-/// The gradient of some terms, one by one, from a balanced residual.
-fn gradient_of(
-    block: &Block,
-    scales: &[f64],
-    is_centred: bool,
-    residual: &[f64],
-    terms: &[usize],
-) -> Result<Vec<f64>> {
-    let (design, mut gradient) = (block.design, Vec::with_capacity(terms.len()));
-    let n_terms = design.n_terms();
-    for run in terms.chunk_by(|a, b| a / n_terms == b / n_terms) {
-        let own: Vec<usize> = run.iter().map(|term| term % n_terms).collect();
-        design.require_columns(&own)?;
-        let centred = |&term: &usize| Centred {
-            column: design.column(term),
-            centre: if is_centred { design.shifts()[term] } else { 0.0 },
-        };
-        let residual = &residual[run[0] / n_terms * design.n_rows()..][..design.n_rows()];
-        gradient.extend(dots(&own.iter().map(centred).collect::<Vec<_>>(), residual, 0.0)?);
-    }
-    gradient.iter_mut().zip(terms).for_each(|(sum, &term)| *sum *= scales[term]);
-    Ok(gradient)
 }
 
 impl Data for InMemory<'_> {
@@ -442,50 +373,7 @@ impl Data for InMemory<'_> {
         if !(may_sweep && is_plain && self.passes.may_sweep(self.work)) {
             return Ok(None);
         }
-        let Some(curvature) = self.curvature().diagonal(0) else { return Ok(None) };
-        let first = usize::from(self.standardisation.fits_intercepts);
-        let slot = |slot: usize| {
-            let (own, scale) = (&task.slots.coordinates[slot], self.scales[slot]);
-            Slot {
-                term: own.term,
-                centre: self.centres[slot],
-                bounds: (own.low * scale, own.high * scale),
-                coef: coefs[slot] * scale,
-                guess: task.guess.unwrap_or(coefs)[slot] * scale,
-                strength: task.slots.alpha * own.factor,
-                unit: own.unit / scale,
-                strictness: scale / task.slots.tolerances[slot],
-            }
-        };
-        // The intercept takes its own Newton step first.
-        let mut residual = self.residual.clone();
-        let rise = if first > 0 { sum(&residual) / sum(&curvature) } else { 0.0 };
-        add_scaled(&mut residual, -rise, &curvature);
-        let descent = Descent {
-            shape,
-            is_quadratic: self.standardisation.is_quadratic,
-            is_centred: self.weighting.has_intercept,
-            budget: task.budget,
-            work: self.work,
-            slots: (first..coefs.len()).map(slot).collect(),
-            residual,
-            curvature,
-        };
-        let Some(mut swept) = self.passes.descend(self.seat, descent).await else {
-            return Ok(None);
-        };
-        let mut moved = coefs.to_vec();
-        for ((slot, coef), raw) in moved.iter_mut().enumerate().skip(first).zip(swept.coefs) {
-            let own = &task.slots.coordinates[slot];
-            *coef = settle(raw / self.scales[slot], (own.low, own.high));
-        }
-        if first > 0 {
-            moved[0] += rise + swept.intercept_change;
-            let intercept = moved[0];
-            update(&mut swept.predictor, [], move |value, []| value + intercept);
-        }
-        self.swept = Some((moved.clone(), swept.predictor));
-        Ok(Some((moved, swept.n_sweeps)))
+        Ok(self.update_residuals(shape, task, coefs).await)
     }
 
     async fn survey(
@@ -493,16 +381,7 @@ impl Data for InMemory<'_> {
         penalty: &TermPenalty<'_>,
         inspect: impl FnOnce(&[f64]) -> Option<f64> + Send,
     ) -> Result<Survey> {
-        let (residual, spread) = (self.balanced_residual(), self.standardisation.spread);
-        let gradient = self.scan(&residual, false).await.0;
-        let survey =
-            self.screen.start(penalty, &self.standardisation, &self.terms, &gradient, inspect)?;
-        if self.doubt_limit > 0 && spread > 0.0 {
-            let bound = |_| Bound::new(&self.weighting.weights, spread);
-            self.bounds = (0..self.block.loss.n_outputs()).map(bound).collect();
-            self.anchor(&residual, 0.0);
-        }
-        Ok(survey)
+        self.survey_terms(penalty, inspect).await
     }
 
     fn likely(&self, penalty: &TermPenalty, alpha: f64, limit: usize) -> Vec<usize> {
@@ -515,36 +394,6 @@ impl Data for InMemory<'_> {
         trials: &[Trial],
         limit: usize,
     ) -> Result<Vec<Check>> {
-        let (alpha, residual) = (trials[0].alpha, self.balanced_residual());
-        self.screen.advance(alpha);
-        let mut doubtful = None;
-        if self.scanned.is_none() && !self.bounds.is_empty() {
-            let margin = self.estimate(&residual);
-            doubtful = self.screen.doubtful(penalty, margin, self.doubt_limit);
-        }
-        let (mut scan, may_be_rough) =
-            (None, self.rough_error.is_some() && !self.bounds.is_empty());
-        if doubtful.is_none() {
-            let (gradient, is_rough) = match self.scanned.take() {
-                Some(gradient) => (gradient, false),
-                None => self.scan(&residual, may_be_rough).await,
-            };
-            self.screen.observe(&gradient);
-            let margin =
-                self.anchor(&residual, self.rough_error.filter(|_| is_rough).unwrap_or(0.0));
-            doubtful =
-                self.screen.doubtful(penalty, if is_rough { margin } else { 0.0 }, usize::MAX);
-            scan = Some((gradient, is_rough));
-        }
-        let (scales, is_centred) =
-            (&self.standardisation.inverse_scales, self.weighting.has_intercept);
-        let exact = |terms: &[usize]| match &scan {
-            Some((gradient, false)) => Ok(terms.iter().map(|&term| gradient[term]).collect()),
-            _ => gradient_of(self.block, scales, is_centred, &residual, terms),
-        };
-        let sizes = (limit, limit.max(self.doubt_limit));
-        let check = self.screen.check(penalty, doubtful.unwrap_or_default(), sizes, &exact)?;
-        scan.into_iter().for_each(|own| self.passes.recycle(own.0));
-        Ok(vec![check])
+        Ok(vec![self.check_terms(penalty, trials[0].alpha, limit).await?])
     }
 }
