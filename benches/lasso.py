@@ -2,9 +2,11 @@
 
     python benches/lasso.py [WORKLOAD ... | headline | wider] [--peers glmnet ...] [--seeds 1 2 3]
 
-A row gives the seed with the worst ratio, and with several seeds the best ratio too.
-Off the clock, each answer's optimality conditions are recomputed over all terms and alphas. The
-variable RSCRIPT names R's Rscript, and RIATA_DATA a folder with the data that no package carries.
+By default a headline workload meets the one peer that is known to be fastest there, and any other
+meets all that suit its shape. A row gives the seed with the worst ratio, and with several seeds the
+best ratio too. Off the clock, each answer's optimality conditions are recomputed over all terms and
+alphas. The variable RSCRIPT names R's Rscript, and RIATA_DATA a folder with the data that no
+package carries.
 """
 
 import argparse
@@ -18,6 +20,15 @@ from lasso_peers import PEERS, Fit, time_riata
 from scipy.special import expit
 from threadpoolctl import threadpool_limits
 from workloads import HEADLINE, WIDER, WORKLOADS, Workload, moments
+
+# On the other headline workloads, it is glmnet.
+FASTEST = {"expansion-large": "adelie", "expansion-small": "celer", "dense-tall": "sklearn"}
+
+
+def rivals(name: str, n_rows: int, n_terms: int) -> list[str]:
+    if name in HEADLINE:
+        return [FASTEST.get(name, "glmnet")]
+    return ["glmnet", "adelie", "pycasso", "sklearn" if n_rows > n_terms else "celer"]
 
 
 def kkt_violation(job: Workload, alphas: np.ndarray, fit: Fit) -> float:
@@ -36,7 +47,7 @@ def kkt_violation(job: Workload, alphas: np.ndarray, fit: Fit) -> float:
     return float(max(slack.max(), (np.abs(residuals.mean(axis=0)) / alphas).max()))
 
 
-def compare(name: str, peers: list[str], seed: int) -> tuple[float, list[str]]:
+def compare(name: str, peers: list[str] | None, seed: int) -> tuple[float, list[str]]:
     """The ratio, or 0 if there is no peer, and the other cells."""
     job = WORKLOADS[name](np.random.default_rng(seed))
     alphas = job.alpha_grid()
@@ -44,7 +55,10 @@ def compare(name: str, peers: list[str], seed: int) -> tuple[float, list[str]]:
     seconds, ours = time_riata(job, alphas)
     cells = [name, f"{len(job.y):,} x {ours.coefs.shape[1]:,}", f"{seconds:.3g}"]
     cells.append(f"{kkt_violation(job, alphas, ours):.0e}")
-    fits = {peer: PEERS[peer](job, alphas) for peer in peers if peer not in unable}
+    peers = rivals(name, len(job.y), ours.coefs.shape[1]) if peers is None else peers
+    fits = {
+        own: PEERS[own](job, alphas) for own in filter(is_installed, peers) if own not in unable
+    }
     if not fits:
         return 0, cells
     peer, (theirs, fit) = min(fits.items(), key=lambda item: item[1][0])
@@ -52,7 +66,7 @@ def compare(name: str, peers: list[str], seed: int) -> tuple[float, list[str]]:
     return theirs / seconds, [*cells, peer, f"{theirs:.3g}", violation]
 
 
-def row(name: str, peers: list[str], seeds: list[int]) -> list[str]:
+def row(name: str, peers: list[str] | None, seeds: list[int]) -> list[str]:
     try:
         runs = [compare(name, peers, seed) for seed in seeds]
     except FileNotFoundError as error:
@@ -64,15 +78,14 @@ def row(name: str, peers: list[str], seeds: list[int]) -> list[str]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("workloads", nargs="*", default=["headline"])
-    parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
+    parser.add_argument("--peers", nargs="*", choices=PEERS)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     options, sets = parser.parse_args(), {"headline": HEADLINE, "wider": WIDER}
-    peers = list(filter(is_installed, options.peers))
     warnings.filterwarnings("ignore", module="sklearn|celer")
     theirs = "<Fastest peer", "Its s", "Its KKT"
     print_header("<Workload", "<Rows x terms", "riata, s", "KKT", *theirs, "Ratio")
     with threadpool_limits(THREADS):
         # Imports and the start of worker processes stay off the clock.
-        compare("hitters", peers, 0)
+        compare("hitters", list(PEERS), 0)
         for name in (name for given in options.workloads for name in sets.get(given, [given])):
-            print_row(*row(name, peers, options.seeds))
+            print_row(*row(name, options.peers, options.seeds))

@@ -182,18 +182,11 @@ HEADLINE: dict[str, Callable[[np.random.Generator], Workload]] = {
     "logistic-sparse": lambda rng: above(reviews(rng), 3),
 }
 
-# Shapes, storage and data that the solver was not tuned on.
+# Shapes and data that the solver was not tuned on.
 WIDER: dict[str, Callable[[np.random.Generator], Workload]] = {
     "correlated": lambda rng: dense(rng, 500, 5000, rho=0.99),
     "square": lambda rng: replace(dense(rng, 1000, 950, rho=0.5), alpha_min_ratio=1e-3),
-    "binary-pairs": lambda rng: mixed(rng, 2000, 100, 1.0),
-    "mixed-pairs": lambda rng: mixed(rng, 2000, 100, 0.5),
-    "cubic": lambda rng: on_basis(rng, 30, basis.polynomial(3, center=False)),
     "splines": lambda rng: on_basis(rng, 100, basis.spline(5)),
-    "wide-by-column": handed("dense-wide", np.asfortranarray),
-    "wide-float32": single,
-    "wide-frame": handed("dense-wide", pd.DataFrame),
-    "tall-frame": handed("dense-tall", pd.DataFrame),
     "hitters": lambda _: real(data("ISLR", "Hitters"), "Salary", alpha_min_ratio=1e-4),
     "riboflavin": lambda _: real(local("riboflavin"), "y"),
     "diamonds-pairs": lambda _: real(
@@ -209,9 +202,20 @@ WIDER: dict[str, Callable[[np.random.Generator], Workload]] = {
     "pension-logistic": lambda _: real(
         local("pension")[PENSION], "e401", logistic=True, basis=basis.polynomial(3, center=False)
     ),
-    "pairs-logistic": lambda rng: above(mixed(rng, 3000, 60, 0.5), 0),
     "correlated-logistic": lambda rng: logistic(rng, 400, 3000, rho=0.95),
     "long-logistic": lambda rng: logistic(rng, 50_000, 80),
     "words-logistic": lambda rng: above(sparse(rng, 8000, 20_000, words_per_row=50), 0),
 }
-WORKLOADS = HEADLINE | WIDER
+
+# Other storage, and shapes on which the peers take minutes.
+OTHERS: dict[str, Callable[[np.random.Generator], Workload]] = {
+    "binary-pairs": lambda rng: mixed(rng, 2000, 100, 1.0),
+    "mixed-pairs": lambda rng: mixed(rng, 2000, 100, 0.5),
+    "cubic": lambda rng: on_basis(rng, 30, basis.polynomial(3, center=False)),
+    "wide-by-column": handed("dense-wide", np.asfortranarray),
+    "wide-float32": single,
+    "wide-frame": handed("dense-wide", pd.DataFrame),
+    "tall-frame": handed("dense-tall", pd.DataFrame),
+    "pairs-logistic": lambda rng: above(mixed(rng, 3000, 60, 0.5), 0),
+}
+WORKLOADS = HEADLINE | WIDER | OTHERS

@@ -13,7 +13,7 @@ import numpy as np
 from riata import _core
 from riata.basis import Dictionary
 from riata.basis.atoms import Terms
-from riata.basis.terms import find
+from riata.basis.terms import distinct, find
 from riata.data.blocks import Blocks, Dataset, T, Whole
 from riata.data.covariances import Covariances
 from riata.data.dependence import Dependence
@@ -323,8 +323,9 @@ class Problem:
         is_costly = not self.has_all_rows or self.n_rows * len(table) > _THREADED_WORK
         if is_costly and self.intercept and self.terms.table.shape[1] == 1 and self._cells:
             return self.scales.centres[find(self.terms.table, table)]
-        sums = self.with_table(table).rows.reduce(Rows.weighted_sums, add)
-        return np.asarray(sums[1:] / sums[0])
+        firsts, numbers = distinct(table)
+        sums = self.with_table(table[firsts]).rows.reduce(Rows.weighted_sums, add)
+        return np.asarray(sums[1:][numbers] / sums[0])
 
     @property
     def term_deviations(self) -> Floats:

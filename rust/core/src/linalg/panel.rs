@@ -3,6 +3,7 @@
 
 use pulp::Simd;
 
+use super::vector::cut_to;
 use super::{Lanes, Wide, with_simd};
 use crate::Result;
 use crate::runtime::memory::filled;
@@ -119,52 +120,51 @@ pub fn subtract_combinations(
     vectors: [&[f64]; SOLVED_AT_ONCE],
     count: usize,
 ) {
-    with_simd!(simd => subtract_combinations_with(simd, outs, strips, vectors, count));
-}
-
-#[inline(always)]
-fn subtract_combinations_with<S: Simd>(
-    simd: S,
-    outs: &mut [Strip],
-    strips: &[Strip],
-    [a, b, c, d, e, f]: [&[f64]; SOLVED_AT_ONCE],
-    count: usize,
-) {
+    let [a, b, c, d, ..] = vectors;
     match count {
-        5.. if S::REGISTER_COUNT >= 32 => subtract_tiles(simd, outs, strips, [a, b, c, d, e, f]),
-        4 if S::REGISTER_COUNT >= 32 => subtract_tiles(simd, outs, strips, [a, b, c, d]),
-        _ => {
-            subtract_tiles(simd, outs, strips, [a, b, c]);
-            if count > 3 {
-                subtract_tiles(simd, &mut outs[3..], strips, [d, e, f]);
-            }
-        }
+        5.. => with_simd!(simd => subtract_each(simd, outs, strips, vectors)),
+        3.. => with_simd!(simd => subtract_each(simd, outs, strips, [a, b, c, d])),
+        _ => with_simd!(simd => subtract_each(simd, outs, strips, [a, b])),
     }
 }
 
-/// The sums of four vector registers' rows stay in registers.
 #[inline(always)]
-fn subtract_tiles<S: Simd, const N: usize>(
+fn subtract_each<S: Simd, const N: usize>(
     simd: S,
     outs: &mut [Strip],
     strips: &[Strip],
     vectors: [&[f64]; N],
 ) {
-    let vectors = vectors.map(|own| &own[..strips.len()]);
-    for tile in 0..size_of::<Strip>() / size_of::<[S::f64s; 4]>() {
-        let mut sums = [[simd.splat_f64s(0.0); 4]; N];
-        for (column, strip) in strips.iter().enumerate() {
-            let values: [S::f64s; 4] = S::as_simd_f64s(strip.values()).0.as_chunks().0[tile];
+    match 4 * N + 5 <= S::REGISTER_COUNT {
+        true => subtract_tiles::<S, N, 4>(simd, outs, strips, vectors),
+        false => subtract_tiles::<S, N, 2>(simd, outs, strips, vectors),
+    }
+}
+
+/// The sums of a tile, which is `PARTS` registers high, stay in registers.
+#[inline(always)]
+fn subtract_tiles<S: Simd, const N: usize, const PARTS: usize>(
+    simd: S,
+    outs: &mut [Strip],
+    strips: &[Strip],
+    vectors: [&[f64]; N],
+) {
+    let vectors = cut_to(vectors, strips.len());
+    for tile in 0..size_of::<Strip>() / size_of::<[S::f64s; PARTS]>() {
+        let mut sums = [[simd.splat_f64s(0.0); PARTS]; N];
+        for column in 0..strips.len() {
+            let values: [S::f64s; PARTS] =
+                S::as_simd_f64s(strips[column].values()).0.as_chunks().0[tile];
             for k in 0..N {
                 let scale = simd.splat_f64s(vectors[k][column]);
-                for part in 0..4 {
+                for part in 0..PARTS {
                     sums[k][part] = simd.mul_add_e_f64s(values[part], scale, sums[k][part]);
                 }
             }
         }
         for k in 0..N {
-            let out = &mut S::as_mut_simd_f64s(outs[k].values_mut()).0[4 * tile..][..4];
-            for part in 0..4 {
+            let out = &mut S::as_mut_simd_f64s(outs[k].values_mut()).0[PARTS * tile..][..PARTS];
+            for part in 0..PARTS {
                 out[part] = simd.sub_f64s(out[part], sums[k][part]);
             }
         }

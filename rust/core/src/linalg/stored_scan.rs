@@ -3,6 +3,7 @@
 
 use pulp::Simd;
 
+use super::vector::cut_to;
 use super::{Lanes, Wide, with_simd};
 
 const ROWS_AT_ONCE: usize = 8;
@@ -128,8 +129,8 @@ fn add_dots<S: Simd, T: Copy + Into<f64>, const N: usize>(
     count: usize,
 ) {
     let whole = vectors[0].len() / 8;
-    let blocks = columns.map(|column| &column.0.as_chunks::<8>().0[..whole]);
-    let vector_blocks = vectors.map(|vector| &vector.as_chunks::<8>().0[..whole]);
+    let blocks = cut_to(columns.map(|column| column.0.as_chunks::<8>().0), whole);
+    let vector_blocks = cut_to(vectors.map(|vector| vector.as_chunks::<8>().0), whole);
     let mut sums = [[Wide::default(); N]; COLUMNS_AT_ONCE];
     for block in 0..whole {
         for k in 0..COLUMNS_AT_ONCE {

@@ -56,12 +56,21 @@ pub fn update<const N: usize>(
     vectorised(
         #[inline(always)]
         || {
-            let vectors = vectors.map(|vector| &vector[..out.len()]);
+            let vectors = cut_to(vectors, out.len());
             for (k, value) in out.iter_mut().enumerate() {
                 *value = change(*value, std::array::from_fn(|v| vectors[v][k]));
             }
         },
     );
+}
+
+/// The first items of each. Unlike `map` this is always inlined, so later indexing needs no checks.
+#[inline(always)]
+pub(super) fn cut_to<T, const N: usize>(mut slices: [&[T]; N], length: usize) -> [&[T]; N] {
+    for slice in &mut slices {
+        *slice = &slice[..length];
+    }
+    slices
 }
 
 /// `a.sum()`
