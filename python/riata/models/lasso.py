@@ -100,8 +100,8 @@ class Ridge(AnyLoss):
     r"""Ridge regression, which shrinks every coefficient and selects nothing.
 
     For least squares the whole path comes exactly from one decomposition, and so does `CV("loo")`,
-    whose folds keep the standard deviations of all rows. With `bounds`, or with over 4,000 rows and
-    over 4,000 terms, it is solved by iteration, to `tol`.
+    whose folds keep the standard deviations of all rows. With `bounds`, a large factor, many sparse
+    terms, or over 12,000 rows and terms, it is solved by iteration, to `tol`.
 
     It minimises
 
