@@ -61,7 +61,7 @@ fn stored_scan(criterion: &mut Criterion) {
 
 fn moments_of(design: &Design) -> Moments {
     let (loss, ones) = (loss::named("squared", &[1.0]).unwrap(), vec![1.0; design.n_rows()]);
-    Source::of(&block::Block::new(design, &*loss, &ones, &ones)).read_cells().unwrap().remove(0)
+    Source::of(&block::Block::new(design, &*loss, &ones, &ones)).read_cells(None).unwrap().remove(0)
 }
 
 fn moments(criterion: &mut Criterion) {
