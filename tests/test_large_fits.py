@@ -95,3 +95,12 @@ def test_threads_change_nothing_in_one_large_fit(kind, shape):
     alpha = 0.05 if kind is GroupLasso else 0.005
     one, three = (kind(alpha, n_jobs=n_jobs).fit(X, y).coef_ for n_jobs in (1, 3))
     np.testing.assert_array_equal(one, three)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_gradient_steps_on_rough_columns_end_within_the_tolerance(seed):
+    X, y = simulate(300, 1500, seed, rho=0.0)
+    classes = np.digitize(y, np.quantile(y, [0.25, 0.5, 0.75]))
+    model = GroupLasso(CV(4), loss="logistic").fit(X, classes)
+    assert model.path_.kkt.max() <= 1e-4
+    assert {"x0", "x1"} <= set(model.selected_)

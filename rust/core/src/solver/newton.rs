@@ -64,7 +64,7 @@ impl<D: Data> WorkingSet<'_, D> {
         let slots_per_step = if is_binned { BINNED_SLOTS_PER_STEP } else { SLOTS_PER_STEP };
         let mut steps = 0;
         self.may_be_rough &= shape.is_convex();
-        while violation > if self.is_rough { ROUGH_GOAL } else { 1.0 } && !self.is_exhausted() {
+        while violation > self.goal() && !self.is_exhausted() {
             self.allow_rough(data, !is_quadratic);
             if is_separable && self.step_by_data(data, may_sweep).await?
                 || may_descend && self.solve_by_gradients(data).await?
@@ -96,6 +96,11 @@ impl<D: Data> WorkingSet<'_, D> {
         }
         self.allow_rough(data, false);
         Ok(if violation.is_finite() { violation } else { self.violation(data) })
+    }
+
+    /// The violation at which the present point counts as solved.
+    pub(super) fn goal(&self) -> f64 {
+        if self.is_rough { ROUGH_GOAL } else { 1.0 }
     }
 
     fn forget_hessian(&mut self) {

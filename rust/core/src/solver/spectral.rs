@@ -32,7 +32,7 @@ impl<D: Data> WorkingSet<'_, D> {
         let budget =
             (PATIENCE * affordable).min(self.max_iterations.saturating_sub(self.iterations) / 2);
         for _ in 0..budget {
-            if self.violation(data) <= 1.0 {
+            if self.violation(data) <= self.goal() {
                 return Ok(true);
             }
             let (mut step, mut fall) = (self.coefs.clone(), self.gradient.clone());

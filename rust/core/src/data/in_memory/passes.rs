@@ -17,8 +17,10 @@ const FEW_DENSE: usize = 8;
 /// Past this many, a batch's Gram matrices and factors would take over 2 GB.
 const LARGEST_GRAM_ENTRIES: usize = 1 << 28;
 
-/// Rough copies of stored terms pay only for a fit that has gone on for so many scans.
-const EXACT_SCANS: usize = 3;
+/// Rough copies of stored terms cost several scans, so they wait for this many. Folds go down a whole
+/// path, but a lone sample may be about to end at its one alpha.
+const EXACT_SCANS_OF_FOLDS: usize = 3;
+const EXACT_SCANS_ALONE: usize = 16;
 
 /// A working set's size, and the numbers in its dense and its sparse columns.
 #[derive(Clone, Copy, Default)]
@@ -114,8 +116,8 @@ impl<'a> Passes<'a> {
     }
 
     fn serve_scans(&self, asked: &[(Vec<f64>, bool)]) -> Result<Vec<(Vec<f64>, bool)>> {
-        let pays =
-            self.n_scans.fetch_add(1, Relaxed) >= EXACT_SCANS || self.design.scan_is_arithmetic();
+        let wait = if self.n_seats() > 1 { EXACT_SCANS_OF_FOLDS } else { EXACT_SCANS_ALONE };
+        let pays = self.n_scans.fetch_add(1, Relaxed) >= wait || self.design.scan_is_arithmetic();
         let (n_rows, is_rough) = (self.design.n_rows(), pays && asked.iter().all(|own| own.1));
         let vectors: Vec<&[f64]> = asked.iter().flat_map(|own| own.0.chunks(n_rows)).collect();
         let pass = if is_rough { Pass::Rough } else { Pass::Values };
