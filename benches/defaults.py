@@ -70,6 +70,8 @@ if __name__ == "__main__":
     options = parser.parse_args()
     times = "riata, s", "glmnet, s", "Ratio"
     print_header("<Loss", "<Rows x terms", *times, "riata's error", "glmnet's", "Difference")
+    # Imports stay off the clock.
+    model_for("squared").fit(*simulate("squared", *SHAPES["small"], False))
     for loss in options.losses:
         for shape in options.shapes:
             print_row(*compare(loss, shape, options.limit))
