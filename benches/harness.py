@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 # Every solver may use this many.
 THREADS = 2
 RSCRIPT = os.path.expanduser(os.environ.get("RSCRIPT", "Rscript"))
+# Importing adelie would otherwise pin this process, and every worker that it starts, to one core.
+os.environ["OMP_PROC_BIND"] = "false"
 
 
 def timed(job: Callable[[], Any], budget: float = 1.0) -> tuple[float, Any]:
