@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from riata.basis.atoms import Terms
 from riata.data import Variables
 from riata.data.derivatives import Model
-from riata.data.problem import Facts
+from riata.data.engine import Facts
 from riata.data.rows import Rows, Split
 from riata.data.shortlist import SieveScale
 from riata.losses import Loss

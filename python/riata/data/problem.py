@@ -14,46 +14,27 @@ from riata import _core
 from riata.basis import Dictionary
 from riata.basis.atoms import Terms
 from riata.basis.terms import distinct, find
-from riata.data.blocks import Blocks, Dataset, T, Whole
+from riata.data.blocks import Blocks, Dataset, Whole
 from riata.data.covariances import Covariances
 from riata.data.dependence import Dependence
+from riata.data.engine import Engine, Facts
 from riata.data.labels import Labels
 from riata.data.large_factor import FEW_LEVELS, FactorCovariances
 from riata.data.rows import Folds, ListedFolds, Rows, TermList
 from riata.data.shortlist import Shortlist
 from riata.data.variables import Variables
 from riata.losses import Cox, Loss, Squared
-from riata.support.progress import Progress
-from riata.support.threads import blas_threads
 from riata.support.types import Bools, Floats, Ints
-from riata.support.warn import thread_pool
 
 # On a stream, up to these, the moments of all terms cost less than the passes of a working set.
 MOST_STREAMED_TERMS = 1500
 _MOST_STREAMED_BYTES = 1 << 27
-# A task of fewer operations than this spends its time in Python, where threads only contend.
-_THREADED_WORK = 1 << 21
+# Past this many values, means are taken from moments that are known, and not from the rows.
+_MANY_VALUES = 1 << 21
 _UNCOUNTED_ROWS = 1 << 31
 _FEW_FOLDS = 32
 _LEAST_CURVATURE = 1e-12
 _CANCELLATION = 1e-5
-
-
-class Facts(NamedTuple):
-    """What the engine must know of a regression, beside its rows."""
-
-    n_rows: int
-    n_terms: int
-    n_folds: int = 0
-    n_levels: int = 0
-    intercept: bool = True
-    folds_merge: bool = True
-    """Whether each fold's moments are the merger of those of the other folds' held-out rows."""
-    extrapolate: float | None = None
-    cells: _core.Cells | None = None
-    """The moments of all terms and y, on each fold's held-out rows or on all rows."""
-    effects: _core.Effects | None = None
-    threads: int = 1
 
 
 class Scales(NamedTuple):
@@ -151,7 +132,7 @@ class Problem:
             return self.count_rows()
         if self.data.size is None:
             self.read_moments()
-        return int(self._counts[-1]) if self.data.size is None else self.data.size[1]
+        return int(self._engine.counts[-1]) if self.data.size is None else self.data.size[1]
 
     @cached_property
     def weight(self) -> float:
@@ -320,7 +301,7 @@ class Problem:
         """Those of any terms over its atoms."""
         if not len(table):
             return np.zeros(0)
-        is_costly = not self.has_all_rows or self.n_rows * len(table) > _THREADED_WORK
+        is_costly = not self.has_all_rows or self.n_rows * len(table) > _MANY_VALUES
         if is_costly and self.intercept and self.terms.table.shape[1] == 1 and self._cells:
             return self.scales.centres[find(self.terms.table, table)]
         firsts, numbers = distinct(table)
@@ -435,30 +416,6 @@ class Problem:
         predictors = replace(predictors, limits=limits, sum_limits=sum_limits)
         return owner.rows, own, replace(predictors, effects=effects if len(effects) else None)
 
-    def each_fold(
-        self, task: Callable[[int], T], count: int, work: int, progress: Progress | None
-    ) -> list[T]:
-        """`task` of each number below `count`, in parallel if its operations are worth it."""
-        rows, results = self.rows.whole, []
-        if rows is None or work < _THREADED_WORK:
-            workers = 1
-        else:
-            workers = max(1, min(self.threads, count))
-            rows.design.use_threads(self.threads // workers)
-        pool = thread_pool(workers)
-        try:
-            with blas_threads(1, work):
-                for result in (pool.map if workers > 1 else map)(task, range(count)):
-                    results.append(result)
-                    if progress is not None:
-                        progress(len(results), count)
-        finally:
-            # After Ctrl-C, nothing waits for the folds that have started.
-            pool.shutdown(wait=False, cancel_futures=True)
-            if rows is not None and workers > 1:
-                rows.design.use_threads(self.threads)
-        return results
-
     # The engine's view
 
     def sources(self, *, eliminates: bool = True) -> list[_core.Source]:
@@ -497,25 +454,22 @@ class Problem:
 
     def source(self, n_rows: int | None = None) -> _core.Source:
         """Only a fit needs the exact number of rows, which may take a pass."""
-        whole = self.rows.whole
-        n_levels = sum(len(own.levels) for own in self.absorbed)
-        if whole is not None and "block" not in self._known:
-            self._known["block"] = whole.block
-        rows = self._known.get("block", self._ask)
-        n_rows = n_rows or (self.data.size or (0, _UNCOUNTED_ROWS))[1]
         facts = Facts(
-            n_rows, self.n_terms, self.n_folds, n_levels, self.intercept, self._folds_merge
-        )
-        facts = facts._replace(
+            n_rows=n_rows or (self.data.size or (0, _UNCOUNTED_ROWS))[1],
+            n_terms=self.n_terms,
+            n_folds=self.n_folds,
+            n_levels=sum(len(own.levels) for own in self.absorbed),
+            intercept=self.intercept,
+            folds_merge=self._folds_merge,
             extrapolate=self.extrapolate if self.has_limits else None,
             cells=self._cells,
             threads=self.threads,
         )
-        if n_levels and not self.projection:
-            source = _core.Source(rows, self.loss, facts)
-            self.projection["effects"] = source.fixed_effects()
-        facts = facts._replace(effects=self.projection.get("effects"))
-        return _core.Source(rows, self.loss, facts)
+        return self._engine.source(self.loss, facts)
+
+    @cached_property
+    def _engine(self) -> Engine:
+        return Engine(self.rows, self.data, self.folds, self.projection)
 
     @cached_property
     def _folds_merge(self) -> bool:
@@ -533,21 +487,8 @@ class Problem:
         ]
         return next(iter(first[first < last].tolist()), None)
 
-    def _ask(self, questions: _core.Questions) -> _core.Answers:
-        """One pass over a stream, which counts the rows too."""
-        answers, vars(self)["_counts"] = self.rows.reduce(
-            partial(_answer, questions), _merge_answers
-        )
-        if self.folds is not None and self.data.size is not None:
-            self.folds.check(*self.data.size)
-        return answers
-
-    @cached_property
-    def _counts(self) -> Ints:
-        return self.rows.reduce(Rows.counts, add)
-
     def _count_training(self, fold: int) -> int:
-        return int(self._counts[fold])
+        return int(self._engine.counts[fold])
 
     @cached_property
     def _windows(self) -> list[Problem]:
@@ -582,23 +523,10 @@ class Problem:
         return centres[places], deviations[places]
 
 
-def source_of_covariances(matrix: Floats, n_rows: int) -> _core.Source:
-    """Least squares that is known only by the covariances of its terms and y."""
-    return _core.Source(None, Squared(), Facts(n_rows, len(matrix) - 1, cells=_core.Cells(matrix)))
-
-
 def needs_memory(what: str) -> ValueError:
     return ValueError(
         f"{what} needs the rows in memory, so it cannot take a stream or a Dask collection"
     )
-
-
-def _answer(questions: _core.Questions, rows: Rows) -> tuple[_core.Answers, Ints]:
-    return rows.block.answer(questions), rows.counts()
-
-
-def _merge_answers(first: tuple[Any, Ints], second: tuple[Any, Ints]) -> tuple[Any, Ints]:
-    return first[0].merged(second[0]), first[1] + second[1]
 
 
 def _count_rows(rows: Blocks[Rows]) -> int:

@@ -33,6 +33,7 @@ from riata.data.labels import Labels
 from riata.data.problem import Problem
 from riata.data.rows import Rows
 from riata.data.shortlist import Scale
+from riata.data.tasks import run_tasks
 from riata.data.variables import Variables
 from riata.support.limits import require_memory
 from riata.support.types import Bools, Codes, Floats, Ints
@@ -170,7 +171,7 @@ class Partialled:
             return column_squares(with_lags(own, lags))
 
         count, work = -(-problem.n_terms // step), len(levels) * problem.n_terms
-        return np.concatenate([np.zeros(0), *problem.each_fold(squares, count, work, None)])
+        return np.concatenate([np.zeros(0), *run_tasks(problem, squares, count, work, None)])
 
     def _from_moments(self, multiplier: Multiplier) -> tuple[Floats, Floats]:
         """As `_expanded`, from the moments of all terms with the weights `u^2`."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from riata import penalties
 from riata.data import Problem
+from riata.data.tasks import run_tasks
 from riata.models.lasso import Lasso
 from riata.models.penalised import AnyLoss, Penalised
 from riata.rules import as_rule
@@ -113,7 +114,7 @@ class AdaptiveLasso(AnyLoss):
             return terms, np.abs(coefs) * request.units(deviations)
 
         work = 100 * problem.n_rows * problem.n_terms
-        fits = problem.each_fold(first_fit, len(samples), work, request.progress)
+        fits = run_tasks(problem, first_fit, len(samples), work, request.progress)
         union = np.unique(np.concatenate([np.flatnonzero(given[-1] == 0), *(f[0] for f in fits)]))
         union = problem.coefs_of(survivors := problem.terms_of(union))
         # The solver's tolerance is a share of alpha, so factors must not carry the units of y.

@@ -14,7 +14,8 @@ import numpy as np
 
 from riata import _core
 from riata.data import Problem, Variables
-from riata.data.problem import source_of_covariances
+from riata.data.engine import source_of_covariances
+from riata.data.tasks import run_tasks
 from riata.penalties import LASSO, Lava
 from riata.results.path import Path
 from riata.solvers.descent import descend
@@ -44,7 +45,7 @@ def solve_lava(problem: Problem, request: Request) -> Paths:
         sparse, predictors, _ = samples.of(fold).solve(replace(request, alphas=path.alphas))
         return Fold(*problem.score(fold, predictors), sparse.kkt)
 
-    return Paths.of(path, problem.each_fold(score, problem.n_folds, work, request.progress))
+    return Paths.of(path, run_tasks(problem, score, problem.n_folds, work, request.progress))
 
 
 class _Samples:

@@ -8,6 +8,7 @@ import numpy as np
 
 from riata.data import Problem
 from riata.data.rows import ListedFolds
+from riata.data.tasks import run_tasks
 from riata.penalties import Ridge
 from riata.results.path import Path
 from riata.solvers.kernel import WeightedRows
@@ -85,7 +86,7 @@ def _solve_folds(problem: Problem, request: Request, alphas: Floats) -> list[Fol
         predictors, _, kkt = _spectrum(problem, request, fold).solve(alphas)
         return Fold(*problem.score(fold, predictors), kkt)
 
-    return problem.each_fold(solve, problem.n_folds, _work(problem), request.progress)
+    return run_tasks(problem, solve, problem.n_folds, _work(problem), request.progress)
 
 
 def _leave_one_out(problem: Problem, request: Request, fit: Spectrum, path: Path) -> Paths:

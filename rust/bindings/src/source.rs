@@ -104,7 +104,7 @@ enum Rows {
     None,
 }
 
-/// `riata.data.problem.Facts`.
+/// `riata.data.engine.Facts`.
 #[derive(FromPyObject)]
 struct Facts {
     n_rows: usize,
