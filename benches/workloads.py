@@ -182,7 +182,7 @@ HEADLINE: dict[str, Callable[[np.random.Generator], Workload]] = {
     "logistic-sparse": lambda rng: above(reviews(rng), 3),
 }
 
-# Shapes and data that the solver was not tuned on.
+# Further shapes, and real data.
 WIDER: dict[str, Callable[[np.random.Generator], Workload]] = {
     "correlated": lambda rng: dense(rng, 500, 5000, rho=0.99),
     "square": lambda rng: replace(dense(rng, 1000, 950, rho=0.5), alpha_min_ratio=1e-3),
