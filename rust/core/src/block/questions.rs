@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use faer::{MatMut, MatRef};
 use serde::{Deserialize, Serialize};
 
 use super::cells::gathered;
@@ -10,6 +11,7 @@ use super::factor_moments::Factor;
 use super::sparse_moments::Mixed;
 use super::{Block, Cells, Columns, Moments, Spreads, Subset, Variables};
 use crate::design::{Centred, Growth, Limits, Pass};
+use crate::linalg::add_product;
 use crate::linalg::vector::{add_scaled, sum, update};
 use crate::runtime::memory::filled;
 use crate::runtime::pieces;
@@ -220,6 +222,21 @@ impl Block<'_> {
     fn level_sums(&self, variables: &Variables, subset: Subset) -> Result<Vec<f64>> {
         let count = variables.count();
         let mut sums = filled(0.0, self.n_levels * count, "Sums within the absorbed levels")?;
+        // A path has more predictors than terms, and its sums follow from theirs.
+        if let Some(terms) = variables.centred_terms().filter(|own| own.count() + 1 < count) {
+            let one =
+                Variables { coefs: Some(Vec::new()), constants: vec![1.0], ..Variables::default() };
+            let coefs = variables.coefs.as_deref().unwrap_or_default();
+            for (coefs, parts) in [(coefs, terms), (&variables.constants, one)] {
+                let own = self.level_sums(&parts, subset)?;
+                add_product(
+                    MatMut::from_column_major_slice_mut(&mut sums, count, self.n_levels),
+                    MatRef::from_column_major_slice(coefs, count, parts.count()),
+                    MatRef::from_column_major_slice(&own, parts.count(), self.n_levels),
+                );
+            }
+            return Ok(sums);
+        }
         self.visit(variables, self.rows_in(subset), |rows, weights, values| {
             for levels in self.levels {
                 for ((&row, &weight), values) in rows.iter().zip(weights).zip(values.chunks(count))

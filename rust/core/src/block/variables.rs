@@ -49,6 +49,16 @@ impl Variables {
         Self { terms, coefs: Some(coefs), constants, effects: Vec::new(), limits }
     }
 
+    /// Its centred terms as variables, if it is a plain linear combination of them.
+    pub(super) fn centred_terms(&self) -> Option<Self> {
+        let is_unlimited =
+            self.limits.is_empty() && self.terms.iter().all(|term| term.limits == Limits::NONE);
+        (self.coefs.is_some() && is_unlimited && self.effects.is_empty()).then(|| Self {
+            constants: self.terms.iter().map(|term| -term.centre).collect(),
+            ..Self::of_terms(self.terms.iter().map(|term| term.index))
+        })
+    }
+
     pub fn on<'a>(&'a self, block: &'a Block) -> Reader<'a> {
         let n_own = self.terms.partition_point(|term| term.index < block.design.n_terms());
         let own = || self.terms[..n_own].iter().map(|term| term.index).collect::<Vec<_>>();
